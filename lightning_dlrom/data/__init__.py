@@ -1,0 +1,1 @@
+"""Snapshot stores, file readers and DataModules."""

@@ -1,0 +1,78 @@
+"""Covariance kernels."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces import Array
+
+
+class Kernel(ABC):
+    """A covariance function. Any function with the signature of `__call__` serves as well."""
+
+    @abstractmethod
+    def __call__(self, x: Array, y: Array) -> Array:
+        """Cov(x, y) for arrays of points that broadcast, with coordinates on the last axis."""
+
+
+class Isotropic(Kernel):
+    """variance · ρ(|x − y| / length).
+
+    Args:
+        length: The correlation length.
+        variance: The variance at each point.
+    """
+
+    def __init__(self, length: float = 1.0, variance: float = 1.0) -> None:
+        if not (length > 0 and variance > 0):
+            raise InputError(f"A kernel needs a positive length and variance, not {length} and {variance}.")
+        self.length, self.variance = length, variance
+
+    @abstractmethod
+    def correlation(self, r: Array) -> Array:
+        """ρ(r)."""
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        squared = sum((x[..., k] - y[..., k]) ** 2 for k in range(x.shape[-1]))
+        return self.variance * self.correlation(np.sqrt(squared) / self.length)
+
+
+class SquaredExponential(Isotropic):
+    """ρ(r) = exp(−r²). Samples are infinitely smooth."""
+
+    def correlation(self, r: Array) -> Array:
+        return np.exp(-(r**2))
+
+
+class Exponential(Isotropic):
+    """ρ(r) = exp(−r). Samples are continuous but nowhere differentiable."""
+
+    def correlation(self, r: Array) -> Array:
+        return np.exp(-r)
+
+
+class Matern(Isotropic):
+    """ρ(r) = 2¹⁻ᵛ/Γ(ν) sᵛ Kᵥ(s), with s = √(2ν) r.
+
+    Args:
+        length: The correlation length.
+        variance: The variance at each point.
+        smoothness: ν; 1/2 gives the exponential kernel.
+
+    >>> Matern(smoothness=0.5).correlation(np.array([0.0, 1.0])).round(4)
+    array([1.    , 0.3679])
+    """
+
+    def __init__(self, length: float = 1.0, variance: float = 1.0, smoothness: float = 1.5) -> None:
+        super().__init__(length, variance)
+        if not 0 < smoothness <= 20:
+            raise InputError(f"Matérn smoothness must be in (0, 20], not {smoothness}. Beyond, use SquaredExponential.")
+        self.smoothness = smoothness
+
+    def correlation(self, r: Array) -> Array:
+        from scipy.special import gamma, kv
+
+        nu = self.smoothness
+        s = np.maximum(np.sqrt(2 * nu) * r, 1e-12)
+        return np.where(r > 0, 2 ** (1 - nu) / gamma(nu) * s**nu * kv(nu, s), 1.0)

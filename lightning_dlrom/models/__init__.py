@@ -1,0 +1,1 @@
+"""LightningModules, and the architectures that they build from snapshots."""

@@ -1,0 +1,107 @@
+"""Fixed maps between fields in physical units and the numbers that networks see."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class _Basis(nn.Module):
+    """A matrix product, beside an offset and a unit for each dof.
+
+    Offset and unit are folded into the product where that loses nothing. Otherwise, as for
+    300 ± 0.01 K or values near 1e-40, they are applied in float64.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    offset: Tensor | None
+    unit: Tensor | None
+
+    def _store(self, weight: Tensor, bias: Tensor, exact: tuple[Tensor, Tensor] | None, dtype: torch.dtype) -> None:
+        self.register_buffer("weight", weight.to(dtype).contiguous())
+        self.register_buffer("bias", bias.to(dtype))
+        self.register_buffer("offset", exact and exact[0])
+        self.register_buffer("unit", exact and exact[1])
+
+    @staticmethod
+    def _foldable(offset: Tensor, unit: Tensor) -> bool:
+        return bool(((offset.abs() < 10 * unit) & (unit > 1e-12) & (unit < 1e12)).all())
+
+
+class Analysis(_Basis):
+    """v ↦ ((v − offset) / unit) W, for a matrix W with one row for each dof."""
+
+    def __init__(self, matrix: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        matrix, offset, unit = (torch.tensor(x, dtype=torch.float64) for x in (matrix, offset, unit))
+        if self._foldable(offset, unit):
+            self._store(matrix.T / unit, -(offset / unit) @ matrix, None, dtype)
+        else:
+            self._store(matrix.T, torch.zeros(matrix.shape[1]), (offset, unit), dtype)
+
+    def forward(self, field: Tensor) -> Tensor:
+        if self.offset is not None and self.unit is not None:
+            field = (field - self.offset) / self.unit
+        return functional.linear(field.to(self.weight.dtype), self.weight, self.bias)
+
+
+class Synthesis(_Basis):
+    """c ↦ offset + unit · (V c), for a basis V with one row for each dof."""
+
+    def __init__(self, basis: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        basis, offset, unit = (torch.tensor(x, dtype=torch.float64) for x in (basis, offset, unit))
+        if self._foldable(offset, unit):
+            self._store(basis.T * unit, offset, None, dtype)
+        else:
+            self._store(basis.T, torch.zeros(len(basis)), (offset, unit), dtype)
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        field = torch.addmm(self.bias, coefficients.to(self.weight.dtype), self.weight)
+        return field if self.offset is None or self.unit is None else field * self.unit + self.offset
+
+
+class Reshape(nn.Module):
+    """Gives each sample of a batch a shape, and the networks' dtype."""
+
+    like: Tensor
+
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.register_buffer("like", torch.zeros((), dtype=dtype))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return batch.reshape(batch.shape[0], *self.shape).to(self.like.dtype)
+
+
+class SquaredNorm(nn.Module):
+    """vᵀMv of each sample, for a SciPy CSR matrix M; the Euclidean one if there is none.
+
+    M is kept as index and value tensors, since sparse buffers break DDP and deepcopy.
+    """
+
+    pointers: Tensor | None
+    columns: Tensor
+    values: Tensor
+
+    def __init__(self, gram: Any = None, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.register_buffer("pointers", None if gram is None else torch.tensor(gram.indptr[:-1]).long())
+        if gram is not None:
+            self.register_buffer("columns", torch.tensor(gram.indices).long())
+            self.register_buffer("values", torch.tensor(gram.data, dtype=dtype))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        rows = batch.flatten(1)
+        if self.pointers is None:
+            return rows.square().sum(dim=1)
+        columns = rows.T.to(self.values.dtype).contiguous()
+        fixed = columns.detach()
+        weighted = functional.embedding_bag(
+            self.columns, fixed, self.pointers, mode="sum", per_sample_weights=self.values
+        )
+        # M is symmetric, so this has the value vᵀMv and the gradient 2Mv with one sparse product.
+        return ((2 * columns - fixed) * weighted).sum(dim=0)

@@ -1,0 +1,93 @@
+"""Small dense networks, and the autoencoder that starts as POD."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class SkipMLP(nn.Module):
+    """x ↦ Ax + b + MLP(x), with SiLU. It starts as the zero map; `start_as` sets A and b.
+
+    With `depth` 0 it is affine.
+    """
+
+    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        sizes = [inputs] + [width] * depth
+        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
+        self.skip = nn.Linear(inputs, outputs)
+        self.head = nn.Parameter(torch.zeros(outputs, width)) if depth else None
+        self.start_as(torch.zeros(outputs, inputs), torch.zeros(outputs))
+
+    @torch.no_grad()
+    def start_as(self, matrix: Tensor, bias: Tensor) -> None:
+        """Set A and b."""
+        self.skip.weight.copy_(matrix)
+        self.skip.bias.copy_(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        linear: Tensor = self.skip(x)
+        if self.head is None:
+            return linear
+        for layer in self.hidden:
+            x = functional.silu(layer(x))
+        return torch.addmm(linear, x, self.head.T)
+
+
+class Chart(nn.Module):
+    """An invertible change of basis coefficients y to well-scaled coordinates.
+
+    With `gain` these are (log y₁, y₂/y₁, y₃/y₁, …): an amplitude and a shape. Either way they are
+    then centred and scaled, and dropping all but the first n is a projection on n modes.
+
+    Args:
+        samples: Training coefficients, from which centre and scale are taken.
+        gain: Whether to split off an amplitude. It needs y₁ > 0.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, samples: Tensor, gain: bool) -> None:
+        super().__init__()
+        self.gain = gain
+        self.floor = 1e-3 * float(samples[:, 0].min()) if gain else 0.0
+        raw = self._split(samples)
+        self.register_buffer("centre", raw.mean(dim=0))
+        self.register_buffer("scale", half_whitening(raw.std(dim=0, correction=0)))
+
+    def _split(self, y: Tensor) -> Tensor:
+        if not self.gain:
+            return y
+        amplitude = y[:, :1].clamp_min(self.floor)
+        return torch.cat([amplitude.log(), y[:, 1:] / amplitude], dim=1)
+
+    def forward(self, y: Tensor) -> Tensor:
+        return (self._split(y) - self.centre) / self.scale
+
+
+class InverseChart(nn.Module):
+    """The inverse of a `Chart`."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, chart: Chart) -> None:
+        super().__init__()
+        self.gain = chart.gain
+        self.register_buffer("centre", chart.centre.clone())
+        self.register_buffer("scale", chart.scale.clone())
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        raw = torch.addcmul(self.centre, coordinates, self.scale)
+        if not self.gain:
+            return raw
+        return raw[:, :1].exp() * functional.pad(raw[:, 1:], (1, 0), value=1.0)
+
+
+def half_whitening(deviations: Tensor) -> Tensor:
+    """Divisors √(σᵢ σ_max): small modes become visible to a network, yet stay smaller."""
+    largest = deviations.max()
+    return (deviations.clamp_min(1e-8 * largest) * largest).sqrt() if largest > 0 else torch.ones_like(deviations)

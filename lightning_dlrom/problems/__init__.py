@@ -1,0 +1,17 @@
+"""A PDE as a law, a solver and quantities of interest. Importing this does not import Firedrake."""
+
+from lightning_dlrom.problems.base import Problem, PythonProblem, Solver
+from lightning_dlrom.problems.forms import FiredrakeProblem, TimeDependentProblem
+from lightning_dlrom.problems.lazy import fd
+from lightning_dlrom.problems.symmetries import Reflection, Symmetry
+
+__all__ = [
+    "FiredrakeProblem",
+    "Problem",
+    "PythonProblem",
+    "Reflection",
+    "Solver",
+    "Symmetry",
+    "TimeDependentProblem",
+    "fd",
+]

@@ -1,0 +1,148 @@
+"""What the library asks of a PDE."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.fields import Joint, Law
+from lightning_dlrom.problems.symmetries import Symmetry
+from lightning_dlrom.spaces import Array, Space
+
+Backend = Literal["auto", "firedrake", "embedded"]
+
+
+class Solver(ABC):
+    """Solves one sample at a time. It is built once in each worker process.
+
+    Attributes:
+        signature: Text that changes when the equation does, if the solver can tell.
+    """
+
+    input_space: Space
+    output_space: Space
+    signature: str = ""
+
+    @abstractmethod
+    def __call__(self, mu: Array) -> Array:
+        """The flat solution for a flat input."""
+
+
+class Problem(ABC):
+    """A random input and a solver. Subclass `FiredrakeProblem` or `PythonProblem`.
+
+    The constructor's arguments become `--problem.*` options.
+    """
+
+    @abstractmethod
+    def law(self) -> Law | dict[str, Law]:
+        """The law of the input, or independent laws of several inputs by name."""
+
+    @abstractmethod
+    def backend(self, requested: Backend, mesh_file: Path | None) -> str:
+        """Which solver serves the request. Raises if none can."""
+
+    @abstractmethod
+    def solver(self, backend: str, mesh_file: Path | None = None) -> Solver:
+        """Build the solver that `backend` named."""
+
+    def symmetries(self) -> list[Symmetry]:
+        """Maps that turn one snapshot into another. Each is checked against the solver before use."""
+        return []
+
+    def quantities(self) -> dict[str, Callable[..., float]]:
+        """Quantities of interest for `uq`: functions f(u) or f(u, space) of one solution."""
+        return {}
+
+    def laws(self) -> dict[str, Law]:
+        """The law of each input by name; a single input is called "mu"."""
+        law = self.law()
+        laws = law if isinstance(law, dict) else {"mu": law}
+        if not laws or not all(isinstance(item, Law) for item in laws.values()):
+            raise InputError(f"{type(self).__name__}.law must return a Law or a dict of them, not {law!r}.")
+        return laws
+
+    def joint_law(self) -> Law:
+        """The law of the whole flat input."""
+        laws = self.laws()
+        return Joint(laws) if len(laws) > 1 else next(iter(laws.values()))
+
+    def assemble_input_space(self, field_space: Callable[[str], Space]) -> Space:
+        """Lay the inputs end to end, given the space of each that is a field."""
+        parts = {
+            name: Space.parameters([name]) if law.n_parameters == 1 else field_space(name)
+            for name, law in self.laws().items()
+        }
+        return Space.product(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+
+def call_with(method: Callable[..., Any], fixed: tuple[Any, ...], inputs: Mapping[str, Any], **extras: Any) -> Any:
+    """Call a user's method with `fixed`, then whichever inputs and extras it names.
+
+    A problem's only input may have any name.
+    """
+    available, named = {**extras, **inputs}, {}
+    for parameter in list(inspect.signature(method).parameters.values())[len(fixed) :]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named.update(inputs)
+        elif parameter.name in available:
+            named[parameter.name] = available[parameter.name]
+        elif parameter.default is parameter.empty:
+            if len(inputs) != 1:
+                raise InputError(
+                    f"{method.__qualname__} takes {parameter.name!r}, but there is no such input. "
+                    f"Name its arguments after these: {', '.join(available)}."
+                )
+            named[parameter.name] = next(iter(inputs.values()))
+    return method(*fixed, **named)
+
+
+class PythonProblem(Problem):
+    """A problem whose solver is any Python code. Define `law`, `output_space` and `solve`."""
+
+    @abstractmethod
+    def output_space(self) -> Space:
+        """The space of solutions."""
+
+    def input_space(self, name: str) -> Space:
+        """The space of the input field of that name; by default that of the solutions."""
+        return self.output_space()
+
+    solve: Callable[..., Array]
+    """The solution for the inputs that it names: arrays in their space's shape, or numbers."""
+
+    def backend(self, requested: Backend, mesh_file: Path | None) -> str:
+        name = type(self).__name__
+        if requested == "firedrake" or mesh_file is not None:
+            raise InputError(f"{name} brings its own solver and mesh. Leave out --data.backend and --data.mesh.")
+        if not hasattr(self, "solve"):
+            raise InputError(f"{name} needs a method solve(self, mu) that returns the solution.")
+        return "embedded"
+
+    def solver(self, backend: str, mesh_file: Path | None = None) -> Solver:
+        return _PythonSolver(self)
+
+
+class _PythonSolver(Solver):
+    def __init__(self, problem: PythonProblem) -> None:
+        self.problem = problem
+        self.input_space = problem.assemble_input_space(problem.input_space)
+        self.output_space = problem.output_space()
+        self.shapes = {
+            name: () if law.n_parameters == 1 else problem.input_space(name).shape
+            for name, law in problem.laws().items()
+        }
+        self.ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()])[:-1]
+
+    def __call__(self, mu: Array) -> Array:
+        pieces = zip(self.shapes.items(), np.split(mu.copy(), self.ends), strict=True)
+        inputs = {name: piece.reshape(shape) if shape else float(piece[0]) for (name, shape), piece in pieces}
+        solution = np.asarray(call_with(self.problem.solve, (), inputs))
+        shape = self.output_space.shape
+        if np.iscomplexobj(solution) or solution.shape not in (shape, (self.output_space.size,)):
+            raise InputError(f"solve must return real values of shape {shape}, not {solution.dtype} {solution.shape}.")
+        return solution.ravel()

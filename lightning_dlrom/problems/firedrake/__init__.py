@@ -1,0 +1,1 @@
+"""The only modules that use Firedrake itself. It starts MPI, so the trainer never runs them."""

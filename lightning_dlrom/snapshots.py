@@ -1,0 +1,220 @@
+"""A set of input and output snapshots, its splits, and its statistics on the training split."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces import Array, Indices, Space
+from lightning_dlrom.spectra import Spectrum, pod
+
+Split = Literal["train", "val", "calibration", "test"]
+
+BLOCK_VALUES = 2**21
+MIN_SNAPSHOTS = 3
+
+
+class Rows(Protocol):
+    """Samples that are read a few at a time, so that they need not fit in memory."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: Any, /) -> Any:
+        """The samples at increasing indices."""
+
+
+def split_by_index(indices: Indices, test: float, val: float, calibration: float) -> dict[Split, Indices]:
+    """Positions of each split within `indices`, for given shares of the whole.
+
+    A sample's split depends on its index alone, so a larger set extends the splits of a smaller one.
+
+    >>> {name: len(part) for name, part in split_by_index(np.arange(5000), 0.1, 0.05, 0.05).items()}
+    {'test': 500, 'val': 250, 'calibration': 250, 'train': 4000}
+    """
+    if min(test, val, calibration) < 0 or val == 0 or test + val + calibration >= 1:
+        raise InputError(
+            f"The test, validation and calibration fractions ({test}, {val}, {calibration}) must sum to less "
+            "than 1 and not be negative, and validation needs more than 0."
+        )
+    splits: dict[Split, Indices] = {}
+    left, counter, rest = np.arange(len(indices)), np.asarray(indices, np.int64), Fraction(1)
+    shares: list[tuple[Split, float, int]] = [("test", test, 1), ("val", val, 1), ("calibration", calibration, 4)]
+    for name, fraction, first in shares:
+        share = Fraction(fraction).limit_denominator(1000)
+        p, q = (share / rest).as_integer_ratio()
+        before, after = (-(-(counter - first + k).clip(0) * p // q) for k in (0, 1))
+        taken = after > before
+        splits[name] = left[taken]
+        left, counter, rest = left[~taken], (counter - before)[~taken], rest - share
+    return {**splits, "train": left}
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Coordinates w = (v − offset) / unit in which every field has values near 1 and equal weight.
+
+    Attributes:
+        offset: One number for each dof.
+        unit: One number for each dof, constant within a field.
+        weights: ‖weights · v‖ is the norm of the frame, in which the mean of ‖w‖² is about 1.
+        gram: The inner product of w that gives that norm.
+    """
+
+    offset: Array
+    unit: Array
+    weights: Array
+    gram: sp.csr_array
+
+
+@dataclass(eq=False)
+class Side:
+    """The inputs, or the outputs, of a set.
+
+    Attributes:
+        rows: All samples.
+        space: Their space.
+        splits: The increasing indices of each split.
+        symmetries: Maps of flat rows that give further training samples.
+    """
+
+    rows: Rows
+    space: Space
+    splits: dict[Split, Indices]
+    symmetries: list[Callable[[Array], Array]] = field(default_factory=list)
+    _spectra: dict[tuple[int, bool], Spectrum] = field(default_factory=dict, init=False, repr=False)
+
+    def take(self, indices: Indices) -> Array:
+        """Flat float64 samples at increasing indices."""
+        return np.asarray(self.rows[indices], np.float64).reshape(len(indices), self.space.size)
+
+    def blocks(self, split: Split, augmented: bool = False, size: int | None = None) -> Iterator[Array]:
+        """A pass over a split; if `augmented`, each block is followed by its symmetric images."""
+        size = size or max(16, BLOCK_VALUES // self.space.size)
+        indices = self.splits[split]
+        for start in range(0, len(indices), size):
+            block = self.take(indices[start : start + size])
+            yield block
+            if augmented:
+                yield from (symmetry(block) for symmetry in self.symmetries)
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of the training split."""
+        first = self.take(self.splits["train"][:1])[0]
+        # Summing differences keeps the digits under a large offset, and a constant exactly constant.
+        return first + sum((block - first).sum(axis=0) for block in self.blocks("train")) / len(self.splits["train"])
+
+    @cached_property
+    def norms(self) -> Array:
+        """‖v‖ of each training sample."""
+        return np.concatenate([self.space.norm(block) for block in self.blocks("train")])
+
+    def spectrum(self, rank: int, scaled: bool = False) -> Spectrum:
+        """The POD of the training split, with at most `rank` modes.
+
+        It is uncentred and in the space's own norm, unless `scaled` asks for the centred `frame`.
+        """
+        known = [s for (asked, kind), s in self._spectra.items() if kind == scaled and (asked >= rank or s.rank < asked)]
+        if not known:
+            known = [self.pod(self.frame, rank) if scaled else self._uncentred(rank)]
+            self._spectra[rank, scaled] = known[0]
+        return known[0].truncated(rank)
+
+    def _uncentred(self, rank: int) -> Spectrum:
+        return pod(lambda: self.blocks("train"), self.space.gram, rank)
+
+    def pod(self, frame: Frame, rank: int, tolerance: float = 0.0, augmented: bool = False) -> Spectrum:
+        """The POD of the training split in a frame."""
+
+        def blocks() -> Iterator[Array]:
+            for block in self.blocks("train", augmented):
+                shifted = block - frame.offset
+                yield np.divide(shifted, frame.unit, out=shifted)
+
+        return pod(blocks, frame.gram, rank, tolerance)
+
+    @cached_property
+    def frame(self) -> Frame:
+        """Centred on the training mean, with each field scaled by its spread."""
+        squares, energies = np.zeros(self.space.size), np.zeros(self.space.size)
+        for block in self.blocks("train"):
+            columns = np.ascontiguousarray((block - self.mean).T)
+            squares += np.einsum("ij,ij->i", columns, columns)
+            energies += np.einsum("ij,ij->i", columns, self.space.gram @ columns)
+        count, diagonal = len(self.splits["train"]), self.space.gram.diagonal()
+        unit, weights = np.ones(self.space.size), np.ones(self.space.size)
+        for part in self.space.fields.values():
+            dofs = part.dofs.ravel()
+            spread, level = np.sqrt(squares[dofs].mean() / count), np.abs(self.mean[dofs]).max()
+            varies = spread > 1e-14 * level
+            unit[dofs] = spread if varies else level or 1.0
+            energy = energies[dofs].sum() / count if varies else diagonal[dofs] @ unit[dofs] ** 2
+            weights[dofs] = (len(self.space.fields) * energy) ** -0.5
+        scaling = sp.diags_array(weights * unit)
+        return Frame(self.mean, unit, weights, sp.csr_array(scaling @ self.space.gram @ scaling))
+
+
+@dataclass(eq=False)
+class Snapshots:
+    """Pairs (μ, u), split for training, validation, calibration and test.
+
+    Attributes:
+        inputs: The μ.
+        outputs: The u. They share their splits with the inputs.
+        n_parameters: p, if μ is known to depend on finitely many numbers.
+        origin: Arrays and plain values that say where the set came from. Surrogates keep them.
+    """
+
+    inputs: Side
+    outputs: Side
+    n_parameters: int | None = None
+    origin: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(self.count(split) for split in ("train", "val", "test")):
+            raise InputError(
+                f"{len(self.inputs.rows)} snapshots leave the training, validation or test split empty. "
+                f"Give at least {MIN_SNAPSHOTS}, and a test fraction above 0."
+            )
+
+    def count(self, split: Split) -> int:
+        """The number of snapshots in a split."""
+        return len(self.inputs.splits[split])
+
+    def blocks(self, split: Split, augmented: bool = False) -> Iterator[tuple[Array, Array]]:
+        """A pass over the pairs of a split, as flat float64 rows."""
+        size = max(16, BLOCK_VALUES // max(self.inputs.space.size, self.outputs.space.size))
+        return zip(self.inputs.blocks(split, augmented, size), self.outputs.blocks(split, augmented, size), strict=True)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What tells this set from another, up to round-off in its solves."""
+        train = self.inputs.splits["train"]
+        some = train[np.unique(np.linspace(0, len(train) - 1, 16).astype(int))]
+        sides = (self.inputs, self.outputs)
+        return {
+            "spaces": [side.space.digest for side in sides],
+            "train": hashlib.sha256(train.astype(np.int64).tobytes()).hexdigest()[:16],
+            "sketches": [sketch(side.take(some) - side.take(some[:1])) + sketch(side.mean) for side in sides],
+        }
+
+
+def sketch(values: Array) -> list[float]:
+    """The norm of an array and four fixed random projections of it: enough to tell it from another."""
+    flat = np.ravel(values)
+    rng = np.random.default_rng(0)
+    return [float(np.linalg.norm(flat)), *(float(flat @ rng.standard_normal(flat.size)) for _ in range(4))]
+
+
+def same_sketches(first: list[float], second: list[float], tolerance: float = 1e-8) -> bool:
+    """Whether sketches, laid end to end, are of arrays that agree to a relative tolerance."""
+    if len(first) != len(second):
+        return False
+    a, b = np.reshape(first, (-1, 5)), np.reshape(second, (-1, 5))
+    return bool((np.abs(a - b) <= tolerance * np.maximum(a[:, :1], b[:, :1])).all())

@@ -1,0 +1,237 @@
+"""A discrete function space and its inner product."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from lightning_dlrom.errors import InputError
+
+Array = NDArray[np.floating[Any]]
+Indices = NDArray[np.integer[Any]]
+
+
+def _snapped(points: Array) -> Indices:
+    """Coordinates as integers, so that round-off neither splits ties nor changes a digest."""
+    extent = np.ptp(points, axis=0).max(initial=0.0) or 1.0
+    # The irrational factor keeps the points of regular meshes away from rounding boundaries.
+    return np.rint((points - points.min(axis=0)) * (np.pi * 1e8 / extent)).astype(np.int64)
+
+
+def sorted_order(points: Array) -> Indices:
+    """The order of points by first coordinate, then second, and so on.
+
+    >>> sorted_order(np.array([[1.0, 0.0], [0.0, 1.0], [1e-16, 0.0]]))
+    array([2, 1, 0])
+    """
+    return np.lexsort(_snapped(points).T[::-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One physical quantity within a space.
+
+    Attributes:
+        dofs: Where its values lie in a flat sample, by time, component and node.
+        nodes: The position of each node. It has no columns if there are no positions.
+        cells: The nodes of each cell, if there is a mesh.
+        corners: The vertex positions of each cell, if the cells are simplices.
+        degree: The polynomial degree in a cell; None if dofs are not point values.
+    """
+
+    dofs: Indices
+    nodes: Array
+    cells: Indices | None = None
+    corners: Array | None = None
+    degree: int | None = 1
+
+    @classmethod
+    def scalar(
+        cls, nodes: Array, cells: Indices | None = None, corners: Array | None = None, degree: int | None = 1
+    ) -> Self:
+        """One value at each node."""
+        return cls(np.arange(len(nodes)).reshape(1, 1, -1), nodes, cells, corners, degree)
+
+    @cached_property
+    def grid(self) -> tuple[int, ...] | None:
+        """Points along each axis, if the nodes are an evenly spaced grid in C order."""
+        if not self.nodes.shape[1]:
+            return None
+        steps = [np.diff(np.unique(column)) for column in _snapped(self.nodes).T]
+        counts = tuple(len(step) + 1 for step in steps)
+        even = all(np.ptp(step) <= 1e-3 * step.mean() for step in steps if len(step))
+        ordered = np.array_equal(sorted_order(self.nodes), np.arange(len(self.nodes)))
+        return counts if even and ordered and math.prod(counts) == len(self.nodes) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Vectors of degrees of freedom (dofs) with the norm ‖v‖² = vᵀMv.
+
+    Inside the library a sample is a flat row of `size` numbers; users see it in `shape`.
+
+    Attributes:
+        gram: M, sparse, symmetric and positive definite.
+        shape: The shape of one sample, in C order.
+        fields: The quantities that make up a sample. Each has its own unit.
+        element: A label, such as "P1", "DG0", "grid" or "parameters".
+        times: The time of each state, if a sample is a trajectory.
+    """
+
+    gram: sp.csr_array
+    shape: tuple[int, ...]
+    fields: dict[str, Field]
+    element: str
+    times: Array | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(length) for length in self.shape))
+
+    @classmethod
+    def vectors(cls, size: int) -> Self:
+        """Numbers in one unit with no positions; the norm is their root mean square."""
+        return cls(sp.eye_array(size, format="csr") / size, (size,), {"u": Field.scalar(np.empty((size, 0)))}, "vector")
+
+    @classmethod
+    def parameters(cls, names: list[str]) -> Self:
+        """Scalars with the Euclidean norm, each in its own unit."""
+        fields = {name: Field(np.array([[[i]]]), np.empty((1, 0))) for i, name in enumerate(names)}
+        return cls(sp.eye_array(len(names), format="csr"), (len(names),), fields, "parameters")
+
+    @classmethod
+    def grid(cls, *counts: int) -> Self:
+        """Values on an even grid over the unit interval, square or cube, with uniform weights."""
+        axes = np.meshgrid(*(np.linspace(0, 1, count) for count in counts), indexing="ij")
+        nodes = np.stack(axes, axis=-1).reshape(-1, len(counts))
+        return cls(sp.eye_array(len(nodes), format="csr") / len(nodes), counts, {"u": Field.scalar(nodes)}, "grid")
+
+    @classmethod
+    def finite_volumes(cls, cells: int, length: float = 1.0) -> "Space":
+        """Averages over equal cells of (0, length).
+
+        >>> Space.finite_volumes(10, length=4.0).norm(np.ones((1, 10))).round(12)
+        array([2.])
+        """
+        first = np.arange(cells)
+        return cls.piecewise_constant(np.linspace(0, length, cells + 1)[:, None], np.stack([first, first + 1], axis=1))
+
+    @classmethod
+    def piecewise_constant(cls, vertices: Array, cells: Indices) -> Self:
+        """One value in each simplex."""
+        corners = vertices[cells]
+        field = Field.scalar(corners.mean(axis=1), np.arange(len(cells))[:, None], corners, 0)
+        return cls(sp.diags_array(_volumes(corners), format="csr"), (len(cells),), {"u": field}, "DG0")
+
+    @classmethod
+    def p1(cls, vertices: Array, cells: Indices) -> Self:
+        """Continuous piecewise linear functions on simplices, with the exact mass matrix."""
+        count, corners = cells.shape[1], vertices[cells]
+        local = _volumes(corners)[:, None] * (1 + np.eye(count)).ravel() / (count * (count + 1))
+        rows, columns = np.repeat(cells, count, axis=1), np.tile(cells, count)
+        gram = sp.csr_array((local.ravel(), (rows.ravel(), columns.ravel())), shape=(len(vertices),) * 2)
+        return cls(gram, (len(vertices),), {"u": Field.scalar(vertices, cells, corners)}, "P1")
+
+    @classmethod
+    def product(cls, parts: dict[str, "Space"]) -> Self:
+        """Spaces of one field each, laid end to end."""
+        starts = np.cumsum([0] + [part.size for part in parts.values()])
+        fields = {
+            name: replace(part.field(), dofs=part.field().dofs + start)
+            for (name, part), start in zip(parts.items(), starts[:-1], strict=True)
+        }
+        elements = [part.element for part in parts.values()]
+        element = "parameters" if set(elements) == {"parameters"} else " x ".join(elements)
+        gram = sp.csr_array(sp.block_diag([part.gram for part in parts.values()]))
+        return cls(gram, (int(starts[-1]),), fields, element)
+
+    def with_components(self, count: int, first: bool = False) -> "Space":
+        """`count` copies of a scalar space, on a new last or first axis."""
+        identity, field = sp.eye_array(count), self.field()
+        gram = sp.kron(identity, self.gram) if first else sp.kron(self.gram, identity)
+        dofs = np.arange(count * self.size)
+        dofs = dofs.reshape(count, -1) if first else dofs.reshape(-1, count).T
+        shape = (count, *self.shape) if first else (*self.shape, count)
+        fields = {next(iter(self.fields)): replace(field, dofs=dofs[None])}
+        return replace(self, gram=sp.csr_array(gram), shape=shape, fields=fields)
+
+    def over(self, times: Array) -> "Space":
+        """Trajectories; the squared norm is the mean over the given times."""
+        starts = self.size * np.arange(len(times))[:, None, None]
+        fields = {name: replace(field, dofs=field.dofs + starts) for name, field in self.fields.items()}
+        gram = sp.csr_array(sp.kron(sp.eye_array(len(times)) / len(times), self.gram))
+        return replace(self, gram=gram, shape=(len(times), *self.shape), fields=fields, times=times)
+
+    @property
+    def size(self) -> int:
+        """The number of dofs."""
+        return math.prod(self.shape)
+
+    def field(self, name: str | None = None) -> Field:
+        """The field of that name, or the first."""
+        if name is not None and name not in self.fields:
+            raise InputError(f"There is no field {name!r}. The fields are: {', '.join(self.fields)}.")
+        return self.fields[name] if name is not None else next(iter(self.fields.values()))
+
+    def part(self, name: str) -> "Space":
+        """The space of one field alone."""
+        field = self.field(name)
+        dofs = np.sort(field.dofs, axis=None)
+        local = replace(field, dofs=np.searchsorted(dofs, field.dofs))
+        return replace(self, gram=self.gram[dofs][:, dofs], shape=(len(dofs),), fields={name: local})
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """The position of each dof; NaN for a scalar that stands beside fields."""
+        result = np.full((self.size, max(field.nodes.shape[1] for field in self.fields.values())), np.nan)
+        for field in self.fields.values():
+            result[field.dofs, : field.nodes.shape[1]] = field.nodes
+        return result
+
+    @property
+    def cells(self) -> Indices | None:
+        """The dofs of each cell, for the first component of the first field that has a mesh."""
+        return next((f.dofs[0, 0][f.cells] for f in self.fields.values() if f.cells is not None), None)
+
+    def norm(self, rows: Array) -> Array:
+        """‖v‖ of each row."""
+        columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, dtype=np.float64)
+        return np.sqrt(np.einsum("ij,ij->j", columns, self.gram @ columns).clip(0))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the mesh and inner product that round-off does not change."""
+        figures = list(self.norm(np.sin(np.arange(self.size))[None]))
+        for field in self.fields.values():
+            figures += [*(np.abs(field.nodes).max(axis=0)), *np.ptp(field.nodes, axis=0)]
+        text = f"{self.shape} {[f'{x:.7g}' for x in figures]}".encode()
+        content = reduce(bytes.__add__, (_snapped(field.nodes).tobytes() for field in self.fields.values()), text)
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and plain values from which `from_state` rebuilds the space."""
+        keys = Field.__dataclass_fields__
+        return {
+            "gram": {"data": self.gram.data, "indices": self.gram.indices, "indptr": self.gram.indptr},
+            "shape": list(self.shape),
+            "fields": {name: {key: getattr(field, key) for key in keys} for name, field in self.fields.items()},
+            "element": self.element,
+            "times": self.times,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """The inverse of `state`."""
+        parts, shape = state["gram"], tuple(state["shape"])
+        gram = sp.csr_array((parts["data"], parts["indices"], parts["indptr"]), shape=(math.prod(shape),) * 2)
+        fields = {name: Field(**field) for name, field in state["fields"].items()}
+        return cls(gram, shape, fields, state["element"], state["times"])
+
+
+def _volumes(corners: Array) -> Array:
+    edges = corners[:, 1:] - corners[:, :1]
+    return np.sqrt(np.linalg.det(edges @ edges.transpose(0, 2, 1)).clip(0)) / math.factorial(edges.shape[1])

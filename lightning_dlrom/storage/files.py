@@ -1,0 +1,91 @@
+"""Atomic writes and format versions."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_dlrom.errors import DLROMError, StorageError
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored file, and the newest version of it that this release knows."""
+
+    name: str
+    version: int
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        """The entries that mark a file as being of this format."""
+        return {"format": f"lightning_dlrom.{self.name}", "version": self.version}
+
+    def check(self, content: object, source: object) -> None:
+        """Refuse what is of another format, or of a newer version."""
+        if not isinstance(content, Mapping) or content.get("format") != self.stamp["format"]:
+            raise StorageError(f"{source} is not a lightning_dlrom {self.name}. Check the path.")
+        if content["version"] > self.version:
+            raise StorageError(
+                f"{source} has {self.name} format version {content['version']}, but this release "
+                f"reads up to version {self.version}. Upgrade lightning_dlrom."
+            )
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once it has been written whole."""
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space or choose a writable "
+            "folder; what was stored before is intact."
+        ) from error
+
+
+@contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Turn whatever a library raises on a missing or damaged file into one clear error."""
+    if not path.exists():
+        raise StorageError(f"{path} does not exist. Check the path.")
+    try:
+        yield
+    except DLROMError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise StorageError(f"Cannot read {path}: it is damaged or of another kind ({cause}). {remedy}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: object) -> None:
+    """Write strict JSON atomically; arrays become lists."""
+    write_text(path, json.dumps(content, indent=2, allow_nan=False, default=lambda x: x.tolist()) + "\n")
+
+
+def map_leaves(tree: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """Copy nested dicts, lists and tuples, converting each leaf of the given kind."""
+    if isinstance(tree, kind):
+        return convert(tree)
+    if isinstance(tree, dict):
+        return {key: map_leaves(value, kind, convert) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(map_leaves(value, kind, convert) for value in tree)
+    return tree

@@ -1,0 +1,6 @@
+"""Trained models in one self-contained file. Nothing here imports Lightning, W&B or Firedrake."""
+
+from lightning_dlrom.surrogate.files import load
+from lightning_dlrom.surrogate.forward import Prediction, Surrogate, TrustWarning
+
+__all__ = ["Prediction", "Surrogate", "TrustWarning", "load"]

@@ -1,0 +1,38 @@
+"""Reading surrogates."""
+
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_dlrom.nn.frozen import thaw
+from lightning_dlrom.storage import Format, map_leaves, reading
+from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
+
+
+def load(path: str | Path, classes: Iterable[type[nn.Module]] = ()) -> Surrogate:
+    """Read a surrogate. No code in the file is run.
+
+    Args:
+        path: A `surrogate.pt`.
+        classes: Your own network classes, if the surrogate holds any.
+    """
+    content = load_tensors(Path(path), FORMAT, "Give the surrogate.pt of a finished fit.")
+    classes = [classes] if isinstance(classes, type) else list(classes)
+    kind = {kind.kind: kind for kind in (Surrogate, *Surrogate.__subclasses__())}[content["kind"]]
+    info = map_leaves(content["info"], Tensor, Tensor.numpy)
+    return kind(thaw(content["network"], classes), thaw(content["guard"]), info)
+
+
+def load_tensors(path: Path, kind: Format, remedy: str) -> dict[str, Any]:
+    """Read a torch file of tensors and plain values, checking its checksums and format."""
+    with reading(path, remedy):
+        with zipfile.ZipFile(path) as archive:  # Torch does not verify the checksums that it writes.
+            if archive.testzip() is not None:
+                raise ValueError("a checksum is wrong")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    kind.check(content, path)
+    return content

@@ -1,0 +1,77 @@
+"""What solves the diffusion recipes where Firedrake is absent.
+
+Each stand-in quotes the one statement that it solves. An edit to a recipe's mesh, spaces, form or
+boundary conditions changes the recipe's statement, and the stand-in is then refused.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_dlrom.problems.base import Solver
+from lightning_dlrom.problems.forms import StandIn
+from lightning_dlrom.spaces import Array, Space
+
+_SQUARE = "fd.UnitSquareMesh({0}, {0}, comm=fd.COMM_SELF)\nfd.FunctionSpace(mesh, 'CG', 1)\n"
+_GRADIENTS = "fd.inner(fd.grad(u), fd.grad(v))"
+
+
+class DarcyStandIn(StandIn):
+    """−∇·(e^μ ∇u) = 10, with the three-point rule that Firedrake uses for degree 2."""
+
+    def statement(self, problem: Any) -> str:
+        return (
+            f"{_SQUARE.format(problem.cells)}[fd.FunctionSpace(mesh, 'CG', 1)]\n"
+            f"(((fd.exp(mu) * {_GRADIENTS}) * fd.dx(degree=2)) - ((10 * v) * fd.dx))\n"
+            "[fd.DirichletBC(V, 0, 'on_boundary')]\n('L2', None, False, 9)"
+        )
+
+    def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
+        from lightning_dlrom.problems.embedded import ArraySolver, Diffusion
+
+        diffusion = Diffusion(problem.cells, mesh_file)
+        at_points = diffusion.quadrature((np.array([[1, 1, 4], [1, 4, 1]]) / 6, np.full(3, 1 / 6)))[2]
+        load = 10 * diffusion.space.gram.sum(axis=1)
+        average = np.full(3, 1 / 3)
+
+        def solve(mu: Array) -> Array:
+            return diffusion.solve(np.exp(at_points @ mu).reshape(-1, 3) @ average, load)
+
+        return ArraySolver(solve, diffusion.space, diffusion.space)
+
+
+class InclusionStandIn(StandIn):
+    """The inclusion problem. Its source is integrated only in the cells that it reaches."""
+
+    def statement(self, problem: Any) -> str:
+        x, y = (f"fd.SpatialCoordinate(u.function_space().mesh())[{axis}]" for axis in (0, 1))
+        inside = f"fd.conditional(fd.lt(fd.max_value(abs(({x} - 0.5)), abs(({y} - 0.5))), 0.2), 1, 0)"
+        source = f"(fd.exp(((-((({x} - x) ** 2) + (({y} - y) ** 2))) / 0.0002)) / {2e-4 * np.pi!r})"
+        return (
+            f"{_SQUARE.format(problem.cells)}[]\n"
+            f"((((0.5 + (contrast * {inside})) * {_GRADIENTS}) * fd.dx(degree=1))"
+            f" - (({source} * v) * fd.dx(degree=17)))\n"
+            "[fd.DirichletBC(V, 0.1, 'on_boundary')]\n('L2', None, False, 15)"
+        )
+
+    def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
+        from skfem.quadrature import get_quadrature_tri
+
+        from lightning_dlrom.problems.embedded import ArraySolver, Diffusion
+
+        diffusion = Diffusion(problem.cells, mesh_file)
+        points, weights, at_points = diffusion.quadrature(get_quadrature_tri(17))
+        shapes = at_points.data.reshape(*weights.shape, 3) * weights[..., None]
+        dofs = at_points.indices.reshape(shapes.shape)[:, 0]
+        corners = diffusion.space.coordinates[dofs]
+        centres, reach = corners.mean(axis=1), 0.09 + np.ptp(corners, axis=1).max()
+        inside = np.abs(centres - 0.5).max(axis=1) < 0.2
+
+        def solve(mu: Array) -> Array:
+            near = np.flatnonzero(np.hypot(*(centres - mu[1:]).T) < reach)
+            source = np.exp(-((points[near] - mu[1:]) ** 2).sum(axis=-1) / 2e-4) / (2e-4 * np.pi)
+            load = np.bincount(dofs[near].ravel(), (source[:, None] @ shapes[near]).ravel(), diffusion.space.size)
+            return diffusion.solve(0.5 + mu[0] * inside, load, boundary=0.1)
+
+        return ArraySolver(solve, Space.parameters(list(problem.laws())), diffusion.space)
