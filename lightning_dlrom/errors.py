@@ -19,3 +19,11 @@ class SolverError(DLROMError, RuntimeError):
 
 class TrainingError(DLROMError, RuntimeError):
     """A training that left nothing usable."""
+
+
+class Interrupted(BaseException):
+    """A signal asked the run to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal

@@ -122,22 +122,22 @@ class Side:
         """
         known = [s for (asked, kind), s in self._spectra.items() if kind == scaled and (asked >= rank or s.rank < asked)]
         if not known:
-            known = [self.pod(self.frame, rank) if scaled else self._uncentred(rank)]
+            known = [self.pod(self.frame, rank, augmented=False) if scaled else self._uncentred(rank)]
             self._spectra[rank, scaled] = known[0]
         return known[0].truncated(rank)
 
     def _uncentred(self, rank: int) -> Spectrum:
         return pod(lambda: self.blocks("train"), self.space.gram, rank)
 
-    def pod(self, frame: Frame, rank: int, tolerance: float = 0.0, augmented: bool = False) -> Spectrum:
-        """The POD of the training split in a frame."""
+    def pod(self, frame: Frame, rank: int, tolerance: float = 0.0, least: int = 0, augmented: bool = True) -> Spectrum:
+        """The POD of the training split, by default with its symmetric images, in a frame."""
 
         def blocks() -> Iterator[Array]:
             for block in self.blocks("train", augmented):
                 shifted = block - frame.offset
                 yield np.divide(shifted, frame.unit, out=shifted)
 
-        return pod(blocks, frame.gram, rank, tolerance)
+        return pod(blocks, frame.gram, rank, tolerance, least)
 
     @cached_property
     def frame(self) -> Frame:

@@ -87,7 +87,7 @@ def _orthonormal(columns: Array) -> Array:
     return basis
 
 
-def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, tolerance: float = 0.0) -> Spectrum:
+def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, tolerance: float = 0.0, least: int = 0) -> Spectrum:
     """The uncentred POD of snapshots that arrive in blocks of rows.
 
     Randomized subspace iteration: it forms neither a dofs × dofs nor a snapshots × snapshots matrix.
@@ -98,6 +98,7 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, to
         gram: M.
         rank: The most modes to return.
         tolerance: Stop at the first rank whose tail is within this share of √total.
+        least: But not before this rank.
 
     >>> snapshots = np.array([[3.0, 0.0], [0.0, 1.0]])
     >>> pod(lambda: [snapshots], sp.eye_array(2, format="csr"), rank=2).values.round(12)
@@ -116,14 +117,14 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, to
 
     rng = np.random.default_rng(0)
     # Smooth data are done after one small attempt, so try that before the full rank.
-    for attempt in sorted({min(rank, 96), rank}) if tolerance else [rank]:
+    for attempt in sorted({min(rank, max(64, least)), rank}) if tolerance else [rank]:
         width = min(attempt + max(16, attempt // 8), size, count)
         span = sum(rows.T @ rng.standard_normal((len(rows), width)) for rows in blocks())
         span = np.asarray(span)
         if width < min(size, count):
             span = covariance(gram @ _orthonormal(span))
         spectrum = eigenpairs(covariance, gram, energy / count, span).truncated(attempt)
-        needed = spectrum.rank_for(tolerance) if tolerance else spectrum.rank
+        needed = max(least, spectrum.rank_for(tolerance)) if tolerance else spectrum.rank
         if needed < attempt:
             break
     return spectrum.truncated(needed)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.problems import Problem
 from lightning_dlrom.problems.base import Backend
 from lightning_dlrom.problems.pool import SolverPool
-from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots, same_sketches, split_by_index
+from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots, same_sketches
 from lightning_dlrom.spaces import Indices
 from lightning_dlrom.surrogate import Surrogate
 
@@ -30,8 +30,7 @@ MAX_SNAPSHOTS = 10**7
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
     """The first `count` samples of a store, or all, split as `data` says."""
     indices = store.indices if count is None else store.indices[store.indices < count]
-    val, calibration = (0.05 if share is None else share for share in (data.val_fraction, data.calibration_fraction))
-    splits = split_by_index(indices, data.test_fraction, val, calibration)
+    splits = data.split(indices)
     inputs, outputs = (
         Side(store.rows(key, indices), space, splits) for key, space in zip(("inputs", "outputs"), store.spaces, strict=True)
     )
@@ -95,6 +94,9 @@ class ProblemDataModule(SnapshotDataModule):
                 yield self._pool
             finally:
                 self._pool = None
+
+    def working(self) -> AbstractContextManager[Any]:
+        return self.solver() if self._loaded is None and self.snapshots is None else super().working()
 
     @property
     def _backend(self) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from pytorch_lightning import LightningDataModule
@@ -9,10 +10,12 @@ from pytorch_lightning import LightningDataModule
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.data.batches import Batch, EvaluationBatches, TrainingBatches
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split
+from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split, split_by_index
+from lightning_dlrom.spaces import Indices
+from lightning_dlrom.namespace import PytorchLightningOnly
 
 
-class SnapshotDataModule(LightningDataModule, ABC):
+class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
     """Serves a set of snapshots to a model of this library, which says how to encode them.
 
     Args:
@@ -53,6 +56,15 @@ class SnapshotDataModule(LightningDataModule, ABC):
             self._loaded = self._load()
             self.seconds = time.perf_counter() - start
         return self._loaded
+
+    def working(self) -> AbstractContextManager[Any]:
+        """A context that keeps solver workers alive between `load` and `advise`, if there are any."""
+        return nullcontext()
+
+    def split(self, indices: Indices) -> dict[Split, Indices]:
+        """The positions of each split among independent samples with these indices."""
+        val, calibration = (0.05 if share is None else share for share in (self.val_fraction, self.calibration_fraction))
+        return split_by_index(indices, self.test_fraction, val, calibration)
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         """The latent dimension for a tolerance, without training."""

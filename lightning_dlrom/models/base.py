@@ -15,6 +15,8 @@ from torch.optim import Optimizer
 from lightning_dlrom.assessment.errors import Approximation, norms, on_arrays
 from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.metrics import FieldErrors
+from lightning_dlrom.models.sharding import Sharded, gathered, like
+from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.nn.frozen import freeze, thaw
 from lightning_dlrom.nn.soap import SOAP
 from lightning_dlrom.snapshots import Snapshots, Split, same_sketches
@@ -36,14 +38,15 @@ class Plan:
     batch_size: int
     lr: float
     weight_decay: float = 0.0
+    preconditioned: bool = True
 
 
-class SurrogateModule(LightningModule, ABC):
+class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     """A model that is built from a DataModule's snapshots, and ends as a `Surrogate`.
 
     Args:
         lr: The peak learning rate; by default the architecture's choice, or the given optimiser's.
-        optimizer: Makes the optimiser from the parameters; SOAP by default.
+        optimizer: Makes the optimiser from the parameters; by default SOAP, or AdamW in full space.
         schedule: How the learning rate falls to zero over the Trainer's steps, epochs or time.
         steps: How long `fit` trains if the Trainer is given no limit; by default the architecture's choice.
 
@@ -75,6 +78,11 @@ class SurrogateModule(LightningModule, ABC):
         self._losses: list[Tensor] = []
         self._history: dict[str, float] = {}
         self._metrics: dict[str, FieldErrors] = {}
+
+    @property
+    def latent_dim(self) -> int:
+        """n, once the model is built."""
+        return int(self.networks.latent_dim)
 
     @abstractmethod
     def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
@@ -150,7 +158,9 @@ class SurrogateModule(LightningModule, ABC):
     def configure_optimizers(self) -> Optimizer:
         parameters = [p for p in self.networks.parameters() if p.requires_grad]
         if self.make_optimizer is None:
-            optimizer: Optimizer = SOAP(parameters, self.plan.lr, weight_decay=self.plan.weight_decay)
+            # SOAP needs whole matrices, and pays off on small ones.
+            kind = SOAP if self.plan.preconditioned and not isinstance(self.trainer.strategy, Sharded) else torch.optim.AdamW
+            optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay)
         else:
             optimizer = self.make_optimizer(parameters)
         self._peaks = [self.lr or group["lr"] for group in optimizer.param_groups]
@@ -159,7 +169,7 @@ class SurrogateModule(LightningModule, ABC):
 
     def on_train_start(self) -> None:
         if self._last is not None:
-            self.networks.load_state_dict(self._last)
+            self._set_weights(self._last)
             self._last = None
         steps = self.trainer.estimated_stepping_batches
         self._total_steps = steps if steps > 0 else math.inf
@@ -202,6 +212,18 @@ class SurrogateModule(LightningModule, ABC):
         if not math.isfinite(mean):
             raise self._diverged("the loss is not finite")
         return mean
+
+    def check_weights(self) -> None:
+        """Raise if training has diverged, so that no checkpoint is replaced by a useless one."""
+        if not all(tensor.isfinite().all() for tensor in self._weights().values()):
+            raise self._diverged("the weights are not finite")
+
+    def _weights(self) -> Batch:
+        return {name: tensor.detach().clone() for name, tensor in gathered(dict(self.networks.state_dict())).items()}
+
+    def _set_weights(self, weights: Batch) -> None:
+        present = self.networks.state_dict()
+        self.networks.load_state_dict({name: like(present[name], tensor) for name, tensor in weights.items()})
 
     def _diverged(self, sign: str) -> TrainingError:
         return TrainingError(f"Training diverged by step {self.global_step}: {sign}. Lower --model.lr.")
@@ -249,8 +271,7 @@ class SurrogateModule(LightningModule, ABC):
     def _keep_if_best(self, summaries: dict[str, float]) -> float:
         error = next(iter(summaries.values()))
         if error < self._best.get("error", math.inf):
-            weights = {name: tensor.detach().clone() for name, tensor in self.networks.state_dict().items()}
-            self._best = {"error": error, "step": self.global_step, "weights": weights}
+            self._best = {"error": error, "step": self.global_step, "weights": self._weights()}
         return error
 
     def on_train_end(self) -> None:
@@ -263,12 +284,13 @@ class SurrogateModule(LightningModule, ABC):
         blew_up = self._history.get("peak", 0.0) > 100 * max(self._history.get("first", 0.0), 1.0)
         if blew_up and error > 2 * self._best["error"]:
             raise self._diverged(f"the loss rose to {self._history['peak']:.3g} and did not recover")
-        self._use_best()
+        self._last = self._weights()
+        if isinstance(self.trainer.strategy, Sharded):
+            self.networks = thaw(self._frozen_networks(), self._own_classes())
+        self._set_weights(self._best["weights"])
 
-    def _use_best(self) -> None:
-        if self._best and self._last is None:
-            self._last = {name: tensor.detach().clone() for name, tensor in self.networks.state_dict().items()}
-            self.networks.load_state_dict(self._best["weights"])
+    def _frozen_networks(self) -> dict[str, Any]:
+        return gathered(freeze(self.networks))
 
     def test_step(self, batch: list[Array], batch_idx: int) -> None:
         (mu, u), outputs = batch, self._trained_snapshots().outputs
@@ -284,9 +306,13 @@ class SurrogateModule(LightningModule, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(CHECKPOINT.stamp)
+        # Lightning calls callbacks first, so their last checkpoint comes before the last validation.
+        if self.trainer.fit_loop.done and hasattr(self, "_val_batches"):
+            self._validate()
+        checkpoint["state_dict"] = gathered(dict(checkpoint["state_dict"]))
         checkpoint["dlrom"] = {
             "codec": freeze(self.codec),
-            "networks": freeze(self.networks),
+            "networks": self._frozen_networks(),
             "plan": asdict(self.plan),
             "identity": self._identity,
             "best": self._best,

@@ -1,60 +1,105 @@
 """The default architecture: small networks between two POD bases."""
 
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from lightning_dlrom.assessment.advice import Advice
+from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, Built
 from lightning_dlrom.models.base import Plan
-from lightning_dlrom.nn.bases import Analysis, SquaredNorm, Synthesis
-from lightning_dlrom.nn.dense import Chart, InverseChart, SkipMLP, half_whitening
+from lightning_dlrom.models.local import LocalMap
+from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, ridge
+from lightning_dlrom.nn.bases import SquaredNorm
+from lightning_dlrom.nn.dense import Chart, Closure, InverseChart, Leading, SkipMLP
 from lightning_dlrom.nn.networks import Codec, Networks
-from lightning_dlrom.snapshots import Frame, Side, Snapshots
-from lightning_dlrom.spaces import Array
-from lightning_dlrom.spectra import Spectrum
+from lightning_dlrom.snapshots import Snapshots
+
+# From this n on a trained encoder gains next to nothing, so it stays the POD projection.
+LARGE_LATENT = 40
 
 
+@dataclass
 class Compressed(Architecture):
-    def __init__(self, width=96, depth=3, input_rank=None, output_rank=None, ewidth=None, edepth=None, ddepth=None) -> None:
-        self.width, self.depth, self.input_rank, self.output_rank = width, depth, input_rank, output_rank
-        self.ewidth, self.edepth, self.ddepth = ewidth or width, depth if edepth is None else edepth, depth if ddepth is None else ddepth
+    """Projects inputs and outputs once on orthonormal bases, so that a step costs the same on any mesh.
+
+    The autoencoder starts as the POD projection, and the reduced map as a least-squares fit.
+
+    Args:
+        width: Of the hidden layers; by default from n and the ranks.
+        depth: Hidden layers of the reduced map and of the decoder.
+        input_rank: Modes of the input; by default from its tail, and at most 256.
+        output_rank: Modes that the decoder ends in; by default from the output's tail.
+        local: A reduced map that is shared along a grid. "auto" takes one where a dense map would overfit.
+    """
+
+    width: int | None = None
+    depth: int = 3
+    input_rank: int | None = None
+    output_rank: int | None = None
+    local: LocalMap | Literal["auto"] | None = "auto"
+
+    def __post_init__(self) -> None:
+        if any(size is not None and size < 1 for size in (self.width, self.depth, self.input_rank, self.output_rank)):
+            raise InputError(f"Widths, depths and ranks must be at least 1: {self}.")
 
     def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
         inputs, outputs, n = snapshots.inputs, snapshots.outputs, latent_dim
-        gain = has_amplitude(outputs)
-        frame = replace(outputs.frame, offset=np.zeros(outputs.space.size)) if gain else outputs.frame
-        spectrum = outputs.pod(frame, self.output_rank or 256, 0 if self.output_rank else 2e-5, augmented=True)
-        modes = spectrum.modes
-        if gain:
-            modes[:, 0] *= np.sign(modes[:, 0] @ (frame.gram @ outputs.mean))
-        packer = Analysis(frame.gram @ modes, frame.offset, frame.unit, torch.float64)
-        writer = Synthesis(modes, frame.offset, frame.unit, dtype)
-        si = inputs.pod(inputs.frame, self.input_rank or 256, 0 if self.input_rank else 2e-5, augmented=True)
-        dev = torch.from_numpy(np.sqrt(si.values))
-        reader = Analysis(inputs.frame.gram @ si.modes / half_whitening(dev).numpy(), inputs.frame.offset, inputs.frame.unit, dtype)
-        x = torch.cat([reader(torch.from_numpy(b)) for b in inputs.blocks("train")])
-        y = torch.cat([packer(torch.from_numpy(b)) for b in outputs.blocks("train")]).to(dtype)
-        chart, rank = Chart(y, gain), y.shape[1]
-        print("ranks", x.shape[1], rank, gain)
-        encoder = SkipMLP(rank, n, self.ewidth, self.edepth)
-        decoder = SkipMLP(n, rank, self.width, self.ddepth)
-        phi = SkipMLP(x.shape[1], n, self.width, self.depth)
+        local = LocalMap.suited_to(snapshots) if self.local == "auto" else self.local
+        # With n ≥ p the solutions lie on a surface that the decoder can follow to any accuracy.
+        surface = n >= (snapshots.n_parameters or n + 1)
+        basis = self._output_basis(snapshots, n, surface, gain=local is None and has_amplitude(outputs))
+        packer, rank = basis.analysis(torch.float64), basis.spectrum.rank
+        y = applied(packer, outputs, "train")
+        chart = Chart(y, basis.gain)
+        count = snapshots.count("train") * (1 + len(outputs.symmetries))
+        width = self.width or (256 if n >= 96 or rank > 256 else 128 if n >= LARGE_LATENT else 96 if count > 200 else 48)
+        encoder, decoder = self._autoencoder(n, rank, width, surface)
+        encoder, decoder = nn.Sequential(chart, encoder), nn.Sequential(decoder, InverseChart(chart))
+
+        if local is not None:
+            reader, reduced_map, plan = local.build(snapshots, basis, dtype)
+        else:
+            reader = input_reader(inputs, self.input_rank or 256, 0.0 if self.input_rank else 2e-5, dtype)
+            x = applied(reader, inputs, "train")
+            held = applied(reader, inputs, "val"), Leading(n)(chart(applied(packer, outputs, "val")))
+            reduced_map = SkipMLP(x.shape[1], n, width, self.depth if width < 256 or surface else self.depth - 1)
+            reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
+            plan = Plan(steps=min(6000, max(1500, 6 * count)), batch_size=256 if count > 4000 else 128, lr=5e-3)
+        networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
+        return Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset), networks.to(dtype), plan
+
+    def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
+        if self.output_rank is not None:
+            if self.output_rank < n:
+                raise InputError(f"output_rank {self.output_rank} is below latent_dim {n}. Raise it, or leave it out.")
+            return Basis.fit(snapshots.outputs, self.output_rank, 0.0, gain=gain)
+        basis = Basis.fit(snapshots.outputs, max(n, 768) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
+        # No decoder has been seen to gain a factor of 50 on the tail at n, unless it follows a surface.
+        tails = basis.spectrum.tails
+        return basis if surface or len(tails) <= n else basis.truncated(max(n, int((tails > tails[n] / 50).sum())))
+
+    def _autoencoder(self, n: int, rank: int, width: int, surface: bool) -> tuple[nn.Module, nn.Module]:
+        if n >= LARGE_LATENT or rank <= n:
+            return Leading(n), Closure(n, rank, 64, 1) if rank > n else Leading(rank)
+        encoder, decoder = SkipMLP(rank, n, min(width, 96), 2 if surface else 1), SkipMLP(n, rank, width, self.depth)
         encoder.start_as(torch.eye(n, rank), torch.zeros(n))
         decoder.start_as(torch.eye(rank, n), torch.zeros(rank))
-        z = chart(y)[:, :n].double()
-        A = torch.linalg.lstsq(x.double(), z).solution.T
-        phi.start_as(A, torch.zeros(n))
-        networks = Networks(nn.Sequential(chart, encoder), nn.Sequential(decoder, InverseChart(chart)), phi, SquaredNorm(), n)
-        return Codec(reader, packer, writer, frame.weights, frame.offset), networks.to(dtype), Plan(10000, 256, 5e-3)
+        return encoder, decoder
 
 
-def has_amplitude(outputs: Side) -> bool:
-    """Whether all solutions lean the same way, and differ mostly in size."""
-    norms, size = outputs.norms, outputs.space.norm(outputs.mean[None])[0]
-    if norms.min() <= 0 or size == 0 or norms.max() < 4 * norms.min():
-        return False
-    direction = outputs.space.gram @ outputs.mean / size
-    along = np.concatenate([block @ direction for block in outputs.blocks("train")])
-    return bool((along > 0.5 * norms).all())
+@dataclass
+class PODNN(Compressed):
+    """POD-NN (Hesthaven and Ubbiali 2018): a network to the coefficients of n POD modes, and no more decoder."""
+
+    method = "POD-NN"
+
+    def advised(self, advice: Advice) -> int:
+        # A linear decoder cannot use the nonlinear bounds, and further modes cost it little.
+        errors = advice.held_out_errors
+        return int((errors > max(1.5 * errors[-1], advice.tolerance / 30)).sum()) + 1
+
+    def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
+        return Basis.fit(snapshots.outputs, n, 0.0, gain=gain)

@@ -63,11 +63,6 @@ class DLROM(SurrogateModule):
         self.requested_dim, self.architecture, self.loss = latent_dim, architecture or Compressed(), loss
         self.advice: Advice | None = None
 
-    @property
-    def latent_dim(self) -> int:
-        """n, once the model is built."""
-        return self.networks.latent_dim
-
     def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
         snapshots: Snapshots = data.load()
         latent_dim = self.architecture.fixed_latent_dim(snapshots)
@@ -84,7 +79,10 @@ class DLROM(SurrogateModule):
                     f"latent_dim {latent_dim} is more than {snapshots.count('train')} training snapshots of "
                     f"{snapshots.outputs.space.size} values can support. Use at most {most}, or 'auto'."
                 )
-        return self.architecture.build(snapshots, latent_dim, dtype)
+        codec, networks, plan = self.architecture.build(snapshots, latent_dim, dtype)
+        if not (self.loss.rom or self.loss.latent) and any(p.numel() for p in networks.decoder.parameters()):
+            networks.reduced_map.requires_grad_(False)
+        return codec, networks, plan
 
     def encode(self, snapshots: Snapshots, split: Split) -> Batch:
         codec, outputs = self.codec, snapshots.outputs

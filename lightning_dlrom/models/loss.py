@@ -22,7 +22,8 @@ class Loss:
         latent: α₃.
         relative_rom: Whether the first term is relative.
         relative_autoencoder: Whether the second term is relative.
-        relative_latent: Whether the third is |Ψ′(u) − φ(μ)| / |Ψ′(u)|, with the same floor.
+        relative_latent: Whether the third is |Ψ′(u) − φ(μ)| / |Ψ′(u)|, with the same floor. Where φ ends in the
+            encoder, as a local map does, the third term is taken before the encoder and is like the first.
         floor: Keeps a relative term finite where u vanishes.
         scaled: Measure the first two terms against mean ‖u − ū‖, so that the weights mean the same in any
             units and under any offset. If False they are as printed above.
@@ -32,7 +33,7 @@ class Loss:
 
     rom: float = 1.0
     autoencoder: float = 1.0
-    latent: float = 0.1
+    latent: float = 1.0
     relative_rom: bool = True
     relative_autoencoder: bool = True
     relative_latent: bool = False

@@ -105,3 +105,22 @@ class SquaredNorm(nn.Module):
         )
         # M is symmetric, so this has the value vᵀMv and the gradient 2Mv with one sparse product.
         return ((2 * columns - fixed) * weighted).sum(dim=0)
+
+
+class Channels(nn.Module):
+    """Gathers a flat field into channels, each with one offset and unit, which are applied in float64."""
+
+    dofs: Tensor
+    offset: Tensor
+    unit: Tensor
+    like: Tensor
+
+    def __init__(self, dofs: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.register_buffer("dofs", torch.tensor(dofs).long())
+        self.register_buffer("offset", torch.tensor(offset, dtype=torch.float64)[:, None])
+        self.register_buffer("unit", torch.tensor(unit, dtype=torch.float64)[:, None])
+        self.register_buffer("like", torch.zeros((), dtype=dtype))
+
+    def forward(self, field: Tensor) -> Tensor:
+        return ((field[:, self.dofs] - self.offset) / self.unit).flatten(1).to(self.like.dtype)

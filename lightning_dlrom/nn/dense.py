@@ -36,6 +36,39 @@ class SkipMLP(nn.Module):
         return torch.addmm(linear, x, self.head.T)
 
 
+class Leading(nn.Module):
+    """The first `count` entries of each sample, with zeros where it has fewer."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, : self.count] if x.shape[1] >= self.count else functional.pad(x, (0, self.count - x.shape[1]))
+
+
+class Closure(nn.Module):
+    """Keeps the leading coefficients that it is given, and predicts the others from them."""
+
+    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.rest = SkipMLP(inputs, outputs - inputs, width, depth)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.rest(x)], dim=1)
+
+
+class SoftClamp(nn.Module):
+    """x ↦ ρ(top − ρ(top − x)), with ρ the leaky ReLU of slope 0.1."""
+
+    def __init__(self, top: float) -> None:
+        super().__init__()
+        self.top = top
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.leaky_relu(self.top - functional.leaky_relu(self.top - x, 0.1), 0.1)
+
+
 class Chart(nn.Module):
     """An invertible change of basis coefficients y to well-scaled coordinates.
 

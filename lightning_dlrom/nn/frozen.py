@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lightning_dlrom.errors import InputError, StorageError
 
 _OWN = "lightning_dlrom.nn."
-_MACHINERY = frozenset(vars(nn.Module()))
+_MACHINERY = {*vars(nn.Module()), "_is_fsdp_managed_module", "_fsdp_use_orig_params"}
 _PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.Size)
 # Functions that networks commonly keep as an attribute, as in `self.activation = F.gelu`.
 _FUNCTIONS = {
@@ -28,8 +28,11 @@ def freeze(module: nn.Module) -> dict[str, Any]:
     >>> thaw(freeze(nn.Sequential(nn.Linear(2, 3), nn.Tanh())))[0]
     Linear(in_features=2, out_features=3, bias=True)
     """
-    kind = type(module)
-    if module._forward_hooks or module._forward_pre_hooks or nn.utils.parametrize.is_parametrized(module):
+    # FSDP subclasses and hooks the module that it shards.
+    sharded = type(module).__name__.startswith("FSDP")
+    kind = type(module).__bases__[-1] if sharded else type(module)
+    hooked = not sharded and (module._forward_hooks or module._forward_pre_hooks)
+    if hooked or nn.utils.parametrize.is_parametrized(module):
         raise InputError(
             f"{kind.__name__} has forward hooks or parametrizations, which a file cannot hold. "
             "Move what they do into its forward method."
@@ -38,7 +41,7 @@ def freeze(module: nn.Module) -> dict[str, Any]:
         name = f"torch.nn.{kind.__name__}"
     else:
         name = f"{kind.__module__}.{kind.__name__}" if kind.__module__.startswith(_OWN) else kind.__name__
-    attributes = {key: value for key, value in vars(module).items() if key not in _MACHINERY}
+    attributes = {key: value for key, value in vars(module).items() if key not in _MACHINERY and not key.startswith("__composable")}
     return {
         "class": name,
         "attributes": {key: _plain(value, f"{kind.__name__}.{key}") for key, value in attributes.items()},

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class SparseMap(nn.Module):
@@ -23,3 +24,37 @@ class SparseMap(nn.Module):
 
     def forward(self, batch: Tensor) -> Tensor:
         return (batch[:, self.columns] * self.values.to(batch.dtype)).sum(dim=-1)
+
+
+class MeshInformed(nn.Module):
+    """A linear layer in which an output sees only the inputs near it (Franco, Manzoni and Zunino 2023).
+
+    Args:
+        pattern: A SciPy CSR matrix whose entries are the weights that exist; see `spaces.neighbours`.
+    """
+
+    pointers: Tensor
+    columns: Tensor
+
+    def __init__(self, pattern: Any) -> None:
+        super().__init__()
+        pointers = torch.tensor(pattern.indptr).long()
+        self.register_buffer("pointers", pointers)
+        self.register_buffer("columns", torch.tensor(pattern.indices).long())
+        self.longest = int(pointers.diff().max())
+        fan_in = pointers.diff().repeat_interleave(pointers.diff())
+        self.weight = nn.Parameter(torch.randn(len(fan_in)) * (2 / fan_in).sqrt())
+        self.bias = nn.Parameter(torch.zeros(len(pointers) - 1))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        columns = batch.flatten(1).T.to(self.weight.dtype).contiguous()
+        if torch.compiler.is_exporting():  # ONNX has no embedding bag, so sum along rows padded to one length.
+            return self._padded(columns)
+        sums = functional.embedding_bag(self.columns, columns, self.pointers[:-1], mode="sum", per_sample_weights=self.weight)
+        return sums.T + self.bias
+
+    def _padded(self, columns: Tensor) -> Tensor:
+        places = self.pointers[:-1, None] + torch.arange(self.longest)
+        real = places < self.pointers[1:, None]
+        places = places * real
+        return ((self.weight[places] * real)[:, None] @ columns[self.columns[places]])[:, 0].T + self.bias

@@ -24,16 +24,17 @@ class Reflection(Symmetry):
 
     Args:
         isometry: Maps an array of points, one row each, to their images.
+        inputs: Maps rows of flat inputs, where moving them is not enough, as for parameters that are positions.
     """
 
-    def __init__(self, isometry: Callable[[Array], Array]) -> None:
-        self.isometry = isometry
+    def __init__(self, isometry: Callable[[Array], Array], inputs: RowMap | None = None) -> None:
+        self.isometry, self.inputs = isometry, inputs
 
     def on(self, input_space: Space, output_space: Space) -> tuple[RowMap, RowMap] | None:
         inputs, outputs = self._permutation(input_space), self._permutation(output_space)
         if inputs is None or outputs is None:
             return None
-        return (lambda mu: mu.take(inputs, axis=1)), (lambda u: u.take(outputs, axis=1))
+        return self.inputs or (lambda mu: mu.take(inputs, axis=1)), (lambda u: u.take(outputs, axis=1))
 
     def _permutation(self, space: Space) -> Indices | None:
         from scipy.spatial import KDTree

@@ -2,13 +2,16 @@
 
 import contextlib
 import io
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces.space import Array, Indices, sorted_order
+from lightning_dlrom.spaces.space import Array, Field, Indices, Space, sorted_order
 
 # How each kind of cell splits into simplices, by its corners. Highest dimension first.
 _SPLITS: list[dict[str, list[list[int]]]] = [
@@ -76,3 +79,45 @@ def read_mesh(path: Path) -> tuple[Array, Indices]:
     """Vertices and simplices of a mesh file."""
     mesh = open_mesh(path)
     return simplices_of(mesh.points, mesh.cells, path)[:2]
+
+
+def space_on(points: Array, blocks: list[Any], shape: tuple[int, ...], source: object) -> Space:
+    """The space of samples of a shape that hold values at a meshio mesh's vertices or in its cells.
+
+    Axes before the mesh's count as times, and axes after it as components.
+    """
+    vertices, cells, parents = simplices_of(points, blocks, source)
+    count = int(parents[-1]) + 1
+    if holds(shape, len(vertices)):
+        base = Space.p1(vertices, cells)
+        # Mesh files often list points that no cell uses. A tiny weight keeps the norm definite.
+        weights = base.gram.diagonal()
+        base = replace(base, gram=sp.csr_array(base.gram + sp.diags_array(1e-12 * weights.max() * (weights == 0))))
+    elif holds(shape, count):
+        base = Space.piecewise_constant(vertices, cells)
+        if count < len(cells):
+            volumes = np.bincount(parents, base.gram.diagonal())
+            centres = np.column_stack([np.bincount(parents, x) / np.bincount(parents) for x in base.coordinates.T])
+            field = Field.scalar(centres, parents[:, None], vertices[cells], 0)
+            base = Space(sp.diags_array(volumes, format="csr"), (count,), {"u": field}, "DG0")
+    else:
+        raise InputError(
+            f"The mesh of {source} has {len(vertices)} vertices and {count} cells, but a sample has shape {shape}. "
+            "Give the mesh that the snapshots were computed on, or their mass matrix as --data.mass."
+        )
+    return tiled(base, shape)
+
+
+def holds(shape: tuple[int, ...], size: int) -> bool:
+    """Whether samples of a shape have `size` values, in all or along one axis."""
+    return size in (math.prod(shape), *shape)
+
+
+def tiled(base: Space, shape: tuple[int, ...]) -> Space:
+    """A scalar space, repeated along the other axes of a shape that `holds` it."""
+    if base.size != math.prod(shape):
+        axis = shape.index(base.size)
+        before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        base = base.with_components(after) if after > 1 else base
+        base = base.over(np.arange(before, dtype=float)) if before > 1 else base
+    return replace(base, shape=shape)

@@ -1,0 +1,1 @@
+"""Callbacks, and the connection to Weights & Biases."""

@@ -1,0 +1,68 @@
+"""Keeps one recent checkpoint, and turns SIGTERM and Ctrl-C into a clean stop."""
+
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from lightning_dlrom.errors import Interrupted
+from lightning_dlrom.surrogate.forward import save_tensors
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Writes as surrogates are written: whole or not at all, with a clear error on a full disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        save_tensors(Path(path), checkpoint)
+
+
+class LastCheckpoint(Checkpoint):
+    """Saves to one file every few seconds, at the end of training, and when a signal asks to stop.
+
+    Args:
+        path: The file.
+        options: The run's options, which the checkpoint keeps.
+        seconds: The least time between saves. Slow saves are spaced to take under 2% of the time.
+    """
+
+    def __init__(self, path: Path, options: dict[str, Any], seconds: float = 5.0) -> None:
+        self.path, self.options, self.seconds = path, options, seconds
+        self._due, self._signal = 0.0, 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._due = time.monotonic() + min(self.seconds, 1.0)
+        if threading.current_thread() is threading.main_thread():
+            # Lightning puts back the handlers from before the fit when it ends.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: Any) -> None:
+        self._signal = number
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        stop, due = bool(self._signal), time.monotonic() >= self._due
+        if trainer.world_size > 1:
+            if pl_module.batches_seen % 10:
+                return
+            stop, due = (trainer.strategy.reduce_boolean_decision(x, all=False) for x in (stop, due))
+        if (stop or due) and pl_module.batches_seen % trainer.accumulate_grad_batches == 0:
+            self._save(trainer, pl_module)
+            if stop:
+                raise Interrupted(self._signal or signal.SIGTERM)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._save(trainer, pl_module)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["options"] = self.options
+
+    def _save(self, trainer: Trainer, pl_module: Any) -> None:
+        start = time.monotonic()
+        pl_module.check_weights()
+        trainer.save_checkpoint(self.path, weights_only=False)
+        self._due = time.monotonic() + max(self.seconds, 50 * (time.monotonic() - start))

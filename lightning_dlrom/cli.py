@@ -1,1 +1,0 @@
-def main(*a): pass

@@ -1,0 +1,126 @@
+"""An array that a user gave, before and after its sample axis is known."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.snapshots import BLOCK_VALUES
+from lightning_dlrom.spaces import Array, Indices, Space
+
+MAX_SAMPLES = 10**7
+MAX_DOFS = 10**8
+MAX_VALUES = 10**12
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array that may still be on disk.
+
+    Attributes:
+        array: Anything with `shape`, `dtype` and NumPy's indexing along one axis.
+        name: What messages call it.
+        axis: The sample axis, if the format settles it.
+        space: The space of a sample, if the file has a mesh.
+        columns: The names of the columns, if it is a table with a header.
+        table: Whether it is a table of text.
+    """
+
+    array: Any
+    name: str
+    axis: int | None = None
+    space: Space | None = None
+    columns: list[str] | None = None
+    table: bool = False
+
+    def __post_init__(self) -> None:
+        dtype, shape = np.dtype(self.array.dtype), self.shape
+        if dtype.kind == "c" or set(dtype.names or ()) in ({"real", "imag"}, {"r", "i"}):
+            raise InputError(f"{self.name} is complex. Stack its real and imaginary parts as two channels.")
+        if dtype.kind not in "fiub":
+            raise InputError(f"{self.name} holds {dtype}, not numbers. Save one numeric array with a sample axis.")
+        if not shape or not math.prod(shape):
+            raise InputError(f"{self.name} has shape {shape}, which holds no samples. Check the file and its key.")
+        if math.prod(shape) > MAX_VALUES:
+            raise InputError(f"{self.name} has shape {shape}, beyond the limit of {MAX_VALUES:.0e} values. Use a subset.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the whole array."""
+        return tuple(int(length) for length in self.array.shape)
+
+
+def choose_key(file: object, key: str | None, keys: Iterable[str]) -> str:
+    """The key asked for, or the only one."""
+    present = sorted(keys)
+    if key is None and len(present) == 1:
+        return present[0]
+    if key is not None and key.lstrip("/") in present:
+        return key.lstrip("/")
+    problem = f"holds {len(present)} arrays" if key is None else f"has no key {key!r}"
+    raise InputError(f"{file} {problem}. Name one as FILE:KEY; the keys are: {', '.join(present) or 'none'}.")
+
+
+class Samples:
+    """The samples of one or more sources, end to end, each with its sample axis moved first.
+
+    Attributes:
+        shape: The shape of one sample.
+    """
+
+    def __init__(self, parts: list[tuple[Source, int]]) -> None:
+        self.parts = [(source, axis % len(source.shape)) for source, axis in parts]
+        self.starts = np.cumsum([0] + [source.shape[axis] for source, axis in self.parts])
+        shapes = [source.shape[:axis] + source.shape[axis + 1 :] for source, axis in self.parts]
+        self.shape, self.name = shapes[0], parts[0][0].name
+        for (source, _), shape in zip(self.parts, shapes, strict=True):
+            if solid(shape) != solid(self.shape):
+                raise InputError(
+                    f"Samples of {source.name} have shape {shape}, but those of {self.name} have {self.shape}. "
+                    "Test samples must be on the training mesh."
+                )
+        if len(self) > MAX_SAMPLES or math.prod(self.shape) > MAX_DOFS:
+            raise InputError(
+                f"{self.name} has {len(self)} samples of {math.prod(self.shape)} values, beyond the limits of "
+                f"{MAX_SAMPLES:.0e} samples and {MAX_DOFS:.0e} values. Check the sample axis, or use a subset."
+            )
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getitem__(self, indices: Indices) -> Array:
+        rows = np.empty((len(indices), math.prod(self.shape)))
+        for (source, axis), start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
+            here = (indices >= start) & (indices < stop)
+            if here.any():
+                try:
+                    block = source.array[(slice(None),) * axis + (indices[here] - start,)]
+                except OSError as error:
+                    raise InputError(f"Cannot read {source.name}: it is damaged ({error}). Write it again.") from error
+                rows[here] = np.moveaxis(block, axis, 0).reshape(int(here.sum()), -1)
+        return rows
+
+    def blocks(self) -> Iterable[Indices]:
+        """The indices of all samples, a block at a time."""
+        size = max(1, BLOCK_VALUES // math.prod(self.shape))
+        return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def check_finite(self) -> None:
+        """Refuse NaN and infinity, naming the samples."""
+        bad = np.concatenate([block[~np.isfinite(self[block]).all(axis=1)] for block in self.blocks()])
+        if len(bad):
+            part = int(np.searchsorted(self.starts, bad[0], side="right")) - 1
+            local = bad[bad < self.starts[part + 1]] - self.starts[part]
+            listed = ", ".join(map(str, local[:10])) + (f" and {len(local) - 10} more" if len(local) > 10 else "")
+            raise InputError(
+                f"{self.parts[part][0].name} has NaN or infinity in sample {listed} (counting from 0). "
+                "Remove those samples from inputs and outputs, or mend them."
+            )
+
+
+def solid(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A shape without its axes of length 1."""
+    return tuple(length for length in shape if length != 1)

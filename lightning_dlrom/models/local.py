@@ -1,0 +1,81 @@
+"""The reduced map for problems in which the solution at a point depends mostly on the input near it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.models.base import Plan
+from lightning_dlrom.models.reduction import Basis
+from lightning_dlrom.nn.bases import Analysis, Channels
+from lightning_dlrom.nn.local import GridMap
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.spaces import Indices, Space
+
+
+def _channels(space: Space) -> tuple[tuple[int, ...], Indices] | None:
+    """A space's grid, and its dofs by channel and point. A scalar is a constant channel."""
+    grids = {field.grid for field in space.fields.values() if field.dofs.size > 1}
+    if len(grids) != 1 or (grid := grids.pop()) is None or len(grid) > 2:
+        return None
+    points = int(np.prod(grid))
+    rows = [field.dofs.reshape(-1, field.dofs.shape[2]) for field in space.fields.values()]
+    return grid, np.concatenate([np.broadcast_to(dofs, (len(dofs), points)) for dofs in rows])
+
+
+@dataclass
+class LocalMap:
+    """φ = Ψ′ after a network that is shared along a 1D or 2D grid, which inputs and outputs must both lie on.
+
+    Args:
+        window: Points a side that the network sees at once. For transport it must reach as far as the flow does.
+        stride: Points a side that it predicts at once.
+        width: Its features.
+        depth: Its hidden layers.
+        dilations: Layers that mix patches this many apart, for effects from beyond the window.
+    """
+
+    window: int = 3
+    stride: int = 1
+    width: int = 24
+    depth: int = 2
+    dilations: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if min(self.stride, self.width, self.depth, *self.dilations) < 1 or self.window < self.stride:
+            raise InputError(f"All sizes must be at least 1, and the window at least the stride: {self}.")
+
+    @classmethod
+    def suited_to(cls, snapshots: Snapshots) -> "LocalMap | None":
+        """A map that reaches across the grid, if the input has too many modes for the snapshots to pin a dense one."""
+        inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
+        if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
+            return None
+        count = snapshots.count("train") * (1 + len(snapshots.inputs.symmetries))
+        modes = snapshots.inputs.spectrum(64, scaled=True).rank_for(0.3)
+        if modes < 24 or count > 200 * modes:
+            return None
+        grid = inputs[0]
+        stride = -(-max(grid) // (22 if len(grid) == 2 else 64))
+        reach = -(-max(grid) // stride)
+        dilations = (*(2**k for k in range(int(np.log2(reach - 1)) + 1)), 1)
+        return cls(stride + 2 * -(-stride // 2), stride, 24 if stride == 1 and len(grid) == 2 else 40, 2, dilations)
+
+    def build(self, snapshots: Snapshots, basis: Basis, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
+        """The input's reader, the map from it to the basis's coefficients, and how to train that."""
+        inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
+        if inputs is None or outputs is None or inputs[0] != outputs[0]:
+            raise InputError("A local map needs inputs and outputs on one even 1D or 2D grid. Set `local` to null.")
+        (grid, given), wanted = inputs, outputs[1]
+        # One offset for a whole channel: a shared network must see the same value alike everywhere.
+        frame = snapshots.inputs.frame
+        reader = Channels(given, frame.offset[given].mean(axis=1), frame.unit[given[:, 0]], dtype)
+        frame = basis.frame
+        shape = (frame.offset[wanted] - frame.offset[wanted].mean(axis=1, keepdims=True)) / frame.unit[wanted]
+        matrix = (frame.gram @ basis.spectrum.modes)[wanted.ravel()]
+        to_basis = Analysis(matrix, shape.ravel() * (not self.dilations), np.ones(wanted.size), dtype)
+        sizes = self.window, self.stride, self.width, self.depth, tuple(self.dilations)
+        network = nn.Sequential(GridMap(grid, (len(given), len(wanted)), *sizes), to_basis)
+        return reader, network, Plan(steps=2000 if self.dilations else 5000, batch_size=32, lr=5e-3)

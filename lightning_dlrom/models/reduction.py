@@ -1,0 +1,96 @@
+"""Bases for inputs and outputs, as layers, with ranks chosen from the tails."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_dlrom.nn.bases import Analysis, Synthesis
+from lightning_dlrom.nn.dense import half_whitening
+from lightning_dlrom.snapshots import Frame, Side, Split
+from lightning_dlrom.spaces import Array
+from lightning_dlrom.spectra import Spectrum
+
+# A basis larger than this would take gigabytes to compute.
+MAX_BASIS_VALUES = 2**25
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Orthonormal modes of one side of a set, in a frame.
+
+    Attributes:
+        side: The inputs or outputs.
+        frame: Their offset and units.
+        spectrum: The modes; at least one, which is zero if the data are constant.
+        gain: Whether the first coefficient is a positive amplitude, and the frame has no offset.
+    """
+
+    side: Side
+    frame: Frame
+    spectrum: Spectrum
+    gain: bool = False
+
+    @classmethod
+    def fit(cls, side: Side, most: int, tolerance: float, least: int = 1, gain: bool = False) -> "Basis":
+        """From the training split and its symmetric images: the modes to a tolerance, `least` to `most` of them."""
+        frame = replace(side.frame, offset=np.zeros(side.space.size)) if gain else side.frame
+        most = max(least, min(most, MAX_BASIS_VALUES // side.space.size))
+        spectrum = side.pod(frame, most, tolerance, least)
+        if gain:
+            spectrum.modes[:, 0] *= np.sign(spectrum.modes[:, 0] @ (frame.gram @ (side.mean / frame.unit)))
+        if not spectrum.rank:
+            spectrum = replace(spectrum, values=np.zeros(1), modes=np.zeros((side.space.size, 1)))
+        return cls(side, frame, spectrum, gain)
+
+    def truncated(self, rank: int) -> "Basis":
+        """The first modes."""
+        return replace(self, spectrum=self.spectrum.truncated(rank))
+
+    def analysis(self, dtype: torch.dtype, scales: Array | float = 1.0) -> Analysis:
+        """Flat fields to coefficients, each divided by its scale."""
+        return Analysis(self.frame.gram @ self.spectrum.modes / scales, self.frame.offset, self.frame.unit, dtype)
+
+    def synthesis(self, dtype: torch.dtype) -> Synthesis:
+        """Coefficients to flat fields."""
+        return Synthesis(self.spectrum.modes, self.frame.offset, self.frame.unit, dtype)
+
+
+def input_reader(inputs: Side, most: int, tolerance: float, dtype: torch.dtype) -> Analysis:
+    """Inputs to features of size about 1: standardised parameters, or a field's coefficients scaled by λ^(−1/4)."""
+    if inputs.space.element == "parameters":
+        return Analysis(np.eye(inputs.space.size), inputs.frame.offset, inputs.frame.unit, dtype)
+    basis = Basis.fit(inputs, most, tolerance)
+    return basis.analysis(dtype, half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy())
+
+
+def applied(layer: Analysis, side: Side, split: Split, augmented: bool = False) -> Tensor:
+    """A layer's values on a split, in float64."""
+    return torch.cat([layer(torch.from_numpy(block)) for block in side.blocks(split, augmented)]).double()
+
+
+def has_amplitude(outputs: Side) -> bool:
+    """Whether all solutions lean the same way, and differ much in size."""
+    norms, size = outputs.norms, outputs.space.norm(outputs.mean[None])[0]
+    if norms.min() <= 0 or size == 0 or norms.max() < 4 * norms.min():
+        return False
+    # With several fields the frame weighs them anew, so the test is made in its norm.
+    gram, unit = outputs.frame.gram, outputs.frame.unit
+    direction = gram @ (outputs.mean / unit)
+    direction /= np.sqrt(direction @ (outputs.mean / unit))
+    weights = outputs.frame.weights
+    return all(
+        ((block / unit) @ direction > 0.5 * outputs.space.norm(block * weights)).all() for block in outputs.blocks("train")
+    )
+
+
+def ridge(features: Tensor, targets: Tensor, held_features: Tensor, held_targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The affine least-squares map (matrix, bias), with the penalty that is best on held-out pairs."""
+    centre, level = features.mean(dim=0), targets.mean(dim=0)
+    left, values, right = torch.linalg.svd(features - centre, full_matrices=False)
+    projected = left.T @ (targets - level)
+    penalties = values[0] ** 2 * torch.logspace(-14, 1, 31, dtype=values.dtype) + 1e-300
+    matrices = [right.T @ ((values / (values**2 + penalty))[:, None] * projected) for penalty in penalties]
+    best = min(matrices, key=lambda matrix: float(((held_features - centre) @ matrix + level - held_targets).norm()))
+    return best.T, level - centre @ best

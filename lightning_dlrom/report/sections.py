@@ -1,0 +1,82 @@
+"""The sections that describe a fit and its advice."""
+
+import numpy as np
+
+from lightning_dlrom import figures
+from lightning_dlrom.assessment.advice import Advice
+from lightning_dlrom.assessment.errors import Figures
+from lightning_dlrom.assessment.summary import LABELS, Summary, tail_curves
+from lightning_dlrom.figures import Curve
+from lightning_dlrom.report.page import Section, Table
+
+_LIMITS = {
+    "autoencoder": "The autoencoder limits the error. A larger latent dimension would help most.",
+    "reduced map": "The reduced map limits the error. More snapshots or longer training would help most; a larger "
+    "latent dimension would not.",
+}
+
+
+def percent(fraction: float | None) -> str | None:
+    """A fraction in per cent, to three figures."""
+    return None if fraction is None else f"{100 * fraction:.3g}%"
+
+
+def error_table(errors: dict[str, Figures]) -> Table:
+    """The four figures of each approximation."""
+    ratios = ("relative", "normalized", "centered")
+    rows = [[LABELS.get(name, name), e["mean"], *(percent(e[key]) for key in ratios)] for name, e in errors.items()]
+    return Table(["", "mean", *ratios], rows)
+
+
+def error_section(summary: Summary) -> Section:
+    """The errors, and what limits them."""
+    snapshots, origin = summary.snapshots, summary.snapshots.origin
+    parts: list[str | Table] = [
+        f"Latent dimension {summary.latent_dim}; {snapshots.count('train')} training and {snapshots.count('test')} test "
+        f"snapshots; source: {origin.get('backend', 'arrays')}.",
+        error_table(summary.errors),
+    ]
+    if summary.field_errors:
+        parts += ["The surrogate, field by field:", error_table(summary.field_errors)]
+    if summary.bottleneck:
+        parts.append(_LIMITS[summary.bottleneck])
+    if failed := origin.get("n_failed"):
+        share = failed / (failed + len(snapshots.inputs.rows))
+        parts.append(f"{failed} solves ({share:.1%}) failed and were left out. The surrogate knows nothing of such inputs.")
+    return Section("Test errors", parts)
+
+
+def picture_sections(summary: Summary) -> list[Section]:
+    """The tails and some samples."""
+    tails = (
+        "A tail is the root of the sum of the eigenvalues beyond n, from the uncentred training snapshots. Up to a "
+        "constant, the smaller tail bounds the best autoencoder's error. Slopes are fitted over n = 1 to 6."
+    )
+    samples = "A typical test sample, and below it the worst of those examined."
+    return [Section("Eigenvalue tails", [tails, summary.tails_picture]), Section("Samples", [samples, summary.samples_picture])]
+
+
+def advice_table(advice: Advice) -> Table:
+    """The smallest sufficient n by each bound."""
+    rows = [[name, n or "not reached", "yes" if name == "output tail" else "no"] for name, n in advice.candidates.items()]
+    return Table(["bound", "n", "guaranteed"], rows)
+
+
+def advice_sections(advice: Advice) -> list[Section]:
+    """The advice, the bounds behind it, and the sup norms of Theorem 5."""
+
+    def over_n(label: str, values: np.ndarray, style: str = "-") -> Curve:
+        return Curve(label, np.arange(len(values)) + 1, values, style)
+
+    count = len(advice.held_out_errors)
+    bounds = [over_n("POD on held-out snapshots", advice.held_out_errors), Curve("tolerance", [1, count], [advice.tolerance] * 2, "k:")]
+    if advice.measured_bound:
+        bounds.append(Curve("measured input bound", list(advice.measured_bound), list(advice.measured_bound.values()), "o-"))
+    sup = [over_n("input tail, L2", advice.tails.input), over_n("input tail, sup norm", advice.input_sup_tail, "--")]
+    headline = f"n = {advice.latent_dim} for a {advice.measure} error of {percent(advice.tolerance)}."
+    about = "Where the eigenfunctions stay bounded, the two input tails fall at the same rate."
+    return [
+        Section("Latent dimension", [headline, advice_table(advice), *advice.notes, figures.curves(bounds, "n", f"{advice.measure} error")]),
+        Section("Tails", [figures.curves(tail_curves(advice.tails), "n", "tail")]),
+        Section("Sup norms", [about, figures.curves([*sup, over_n("sup norm of eigenfunction n", advice.input_sup_norms, ".")], "n", "")]),
+    ]

@@ -1,0 +1,40 @@
+"""Samples as files for ParaView."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lightning_dlrom.spaces.evaluation import evaluation, simplices
+from lightning_dlrom.spaces.space import Array, Space
+
+
+def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
+    """Write each field's values at the mesh's vertices, or in its cells if it is constant there.
+
+    Several samples or times give numbered files, which ParaView opens as one series.
+    """
+    import meshio
+
+    path, fields = Path(path), {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
+    corners = simplices(next(iter(fields.values()), space.field()))[1]
+    dimension = corners.shape[2]
+    vertices, cells = np.unique(corners.reshape(-1, dimension), axis=0, return_inverse=True)
+    blocks = [({2: "line", 3: "triangle", 4: "tetra"}[corners.shape[1]], cells.reshape(corners.shape[:2]))]
+    matrices = {name: evaluation(f, corners.mean(axis=1) if f.degree == 0 else vertices)[0] for name, f in fields.items()}
+
+    rows, times = np.reshape(samples, (-1, space.size)), len(space.field().dofs)
+    paths = []
+    for number in range(len(rows) * times):
+        row, time = divmod(number, times)
+        mesh = meshio.Mesh(np.pad(vertices, [(0, 0), (0, 3 - dimension)]), blocks)
+        for name, field in fields.items():
+            values = matrices[name] @ rows[row][field.dofs[time]].T
+            values = {1: values[:, 0], 2: np.pad(values, [(0, 0), (0, 1)])}.get(values.shape[1], values)
+            if field.degree == 0:
+                mesh.cell_data[name] = [values]
+            else:
+                mesh.point_data[name] = values
+        paths.append(path if len(rows) * times == 1 else path.with_stem(f"{path.stem}_{number:04d}"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        mesh.write(paths[-1], "vtu")
+    return paths

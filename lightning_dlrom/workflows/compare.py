@@ -1,0 +1,93 @@
+"""DL-ROM against the linear methods, on one split."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays, projection
+from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.models.compressed import PODNN
+from lightning_dlrom.models.dlrom import DLROM
+from lightning_dlrom.models.gpr import PODGPR
+from lightning_dlrom.report import Section, Table
+from lightning_dlrom.report.sections import percent
+from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.workflows.fit import conclude, train
+from lightning_dlrom.workflows.run import Run
+
+log = logging.getLogger(__name__)
+
+POD_NN_WIDTHS = (48, 160)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    surrogate: Surrogate
+    approximations: dict[str, Approximation]
+    validation: Figures
+    seconds: float
+
+    @property
+    def error(self) -> float:
+        return float("inf") if self.validation["mean"] is None else self.validation["mean"]
+
+
+def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | None:
+    """Rank DL-ROM, POD-NN and POD-GPR on validation, and keep the best.
+
+    All three use the model's latent dimension; with "auto", each takes its own.
+
+    Args:
+        model: The DL-ROM. POD-NN takes its loss.
+        data: The snapshots.
+        run: Where and how. The Trainer's limits apply to each network.
+    """
+    if not isinstance(model, DLROM):
+        raise InputError("`compare` ranks DL-ROMs against linear methods. Leave out --model_class.")
+    with run.open("compare"):
+        rivals = [DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps) for width in POD_NN_WIDTHS]
+        entries = [_trained(rival, data, run, number) for number, rival in enumerate([model, *rivals])]
+        if not run.is_main:
+            return None
+        snapshots, start = data.load(), time.perf_counter()
+        log.info("Fitting POD-GPR")
+        surrogate, validation = PODGPR(None if model.requested_dim == "auto" else model.latent_dim).fit(snapshots)
+        pod = projection(snapshots.outputs, surrogate.latent_dim)
+        gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start)
+        ranked = sorted([entries[0], min(entries[1:], key=lambda entry: entry.error), gpr], key=lambda entry: entry.error)
+
+        ranking = [_row(entry, data) for entry in ranked]
+        rows = [
+            [row["method"], row["latent_dim"], *(percent(row[s]["normalized"]) for s in ("validation", "test")), round(row["seconds"], 1)]
+            for row in ranking
+        ]
+        table = Table(["method", "n", "validation", "test", "seconds"], rows)
+        section = Section("Ranking", ["Normalized errors. The order and the choice are by validation alone.", table])
+        print("", table, sep="\n")
+        for entry in ranked:
+            entry.surrogate.save(run.folder / "methods" / f"{entry.surrogate.info['method'].lower()}.pt")
+        best, seconds = ranked[0], sum(entry.seconds for entry in (*entries, gpr))
+        conclude(best.surrogate, best.approximations, data, run, seconds, 0, [section], best.validation, ranking=ranking)
+        return best.surrogate
+
+
+def _trained(model: DLROM, data: SnapshotDataModule, run: Run, number: int) -> _Entry:
+    log.info("Training %s", model.architecture.method)
+    name = "last.ckpt" if number == 0 else f"pod-nn-{number}.ckpt"
+    seconds, _ = train(model, data, run, run.folder / "checkpoints" / name)
+    approximations = model.approximations()
+    validation = measure(data.load(), "val", {"rom": approximations["rom"]})["rom"]
+    return _Entry(model.surrogate(), approximations, validation, seconds)
+
+
+def _row(entry: _Entry, data: SnapshotDataModule) -> dict[str, Any]:
+    apply = on_arrays(entry.surrogate.network)
+    return {
+        "method": entry.surrogate.info["method"],
+        "latent_dim": entry.surrogate.latent_dim,
+        "validation": entry.validation,
+        "test": measure(data.load(), "test", {"rom": lambda mu, u: apply(mu)})["rom"],
+        "seconds": entry.seconds,
+    }

@@ -1,0 +1,141 @@
+"""Lightning's own validate, test and predict, and predictions from a saved surrogate."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_dlrom.data.layout import matching_axis
+from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.data.readers import Source, read
+from lightning_dlrom.data.readers.files import split_key
+from lightning_dlrom.data.readers.source import Samples, solid
+from lightning_dlrom.data.writers import check_suffix, write_predictions
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
+from lightning_dlrom.report import Table
+from lightning_dlrom.storage import write_json
+from lightning_dlrom.surrogate import Surrogate, TrustWarning, load
+from lightning_dlrom.surrogate.files import load_tensors
+from lightning_dlrom.workflows.fit import counts
+from lightning_dlrom.workflows.run import Run
+
+log = logging.getLogger(__name__)
+
+
+def validate(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: Path) -> None:
+    """Measure a checkpoint's best weights on the validation split.
+
+    Args:
+        model: The kind of model.
+        data: The snapshots of its fit.
+        run: Where `metrics.json` goes.
+        ckpt_path: The checkpoint.
+    """
+    _evaluate("validate", model, data, run, ckpt_path)
+
+
+def test(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: Path) -> None:
+    """Measure a checkpoint's best weights on the test split.
+
+    Args:
+        model: The kind of model.
+        data: The snapshots of its fit.
+        run: Where `metrics.json` goes.
+        ckpt_path: The checkpoint.
+    """
+    _evaluate("test", model, data, run, ckpt_path)
+
+
+def _restore(model: SurrogateModule, data: SnapshotDataModule, path: Path) -> None:
+    checkpoint = load_tensors(path, CHECKPOINT, "Give the checkpoints/last.ckpt of a fit.")
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(checkpoint["state_dict"])
+    model.build(data)
+
+
+def _evaluate(command: str, model: SurrogateModule, data: SnapshotDataModule, run: Run, path: Path) -> None:
+    with run.open(command):
+        _restore(model, data, path)
+        results = getattr(run.trainer(), command)(model, datamodule=data, verbose=False)[0]
+        if run.is_main:
+            errors: dict[str, dict[str, float | None]] = {}
+            for key, value in results.items():
+                _, name, figure = key.split("/")
+                errors.setdefault(name, {})[figure] = value if np.isfinite(value) else None
+            write_json(run.folder / "metrics.json", {"latent_dim": model.latent_dim, **counts(data.load()), "errors": errors})
+            print(Table(["", "value"], list(results.items())))
+            run.announce("metrics.json")
+
+
+def predict(
+    model: SurrogateModule,
+    data: SnapshotDataModule,
+    run: Run,
+    surrogate: Path | None = None,
+    inputs: str | None = None,
+    out: Path | None = None,
+    ckpt_path: Path | None = None,
+) -> None:
+    """Predict from a surrogate or a checkpoint: for a file of inputs, or else for the test split.
+
+    Args:
+        model: The kind of model, for a checkpoint.
+        data: The snapshots of its fit, for a checkpoint.
+        run: Where `predictions.npy` goes, if `out` is not given.
+        surrogate: A saved surrogate.
+        inputs: FILE[:KEY] of inputs.
+        out: Where to write: .npy, .csv, .vtu, or with bounds and flags .npz, .h5, .mat or .pt.
+        ckpt_path: A checkpoint, in place of a surrogate.
+    """
+    if (surrogate is None) == (ckpt_path is None) or (surrogate is not None and inputs is None):
+        raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
+    if out is not None:
+        check_suffix(out)
+        if any(out.resolve() == path.resolve() for path in (surrogate, ckpt_path, inputs and split_key(inputs)[0]) if path):
+            raise InputError(f"--out {out} is one of the files being read. Choose another name.")
+    if surrogate is not None and out is not None:
+        _predict_file(load(surrogate), read(inputs, "inputs"), out)
+        return
+    with run.open("predict"):
+        out = out or run.folder / "predictions.npy"
+        if ckpt_path is not None:
+            _restore(model, data, ckpt_path)
+        if inputs is not None:
+            _predict_file(load(surrogate) if surrogate else model.surrogate(), read(inputs, "inputs"), out)
+        else:
+            batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
+            write_predictions(out, {"value": np.concatenate(batches)}, data.load().outputs.space)
+            print(out)
+
+
+def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
+    space = rom.input_space
+    if source.columns and sorted(source.columns) == sorted(space.fields):
+        source = Source(source.array[:, [source.columns.index(name) for name in space.fields]], source.name, 0)
+    single = source.shape == space.shape or (solid(source.shape) == solid(space.shape) and source.shape[0] != 1)
+    if single:
+        source = Source(np.asarray(source.array[...])[None], source.name, 0)
+    samples = Samples([(source, matching_axis(source, space.shape, 0))])
+    if solid(samples.shape) != solid(space.shape):
+        raise InputError(
+            f"{source.name} has shape {source.shape}, but the surrogate takes samples of shape {space.shape}. "
+            "Give inputs on the training mesh."
+        )
+    samples.check_finite()
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", TrustWarning)
+        # Blocks are sized by the inputs, so few parameters for a large field need smaller ones.
+        size = max(1, 2**22 // max(space.size, rom.output_space.size))
+        blocks = np.array_split(np.arange(len(samples)), -(-len(samples) // size))
+        found = [rom.predict(samples[block].reshape(len(block), *space.shape)) for block in blocks]
+    arrays = {name: np.concatenate(parts) for name, parts in zip(found[0]._fields, zip(*found, strict=True), strict=True)}
+    if notes and out.suffix not in (".npy", ".csv", ".vtu"):
+        log.warning("%s", notes[0].message)
+    if len(flagged := np.flatnonzero(arrays["flagged"])):
+        listed = ", ".join(map(str, flagged[:10])) + (", …" if len(flagged) > 10 else "")
+        log.warning("%d of %d inputs are unlike the training inputs and may be far off: samples %s.", len(flagged), len(samples), listed)
+    write_predictions(out, {name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
+    print(out)

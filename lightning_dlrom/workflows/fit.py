@@ -1,0 +1,120 @@
+"""From snapshots to a tested surrogate."""
+
+import logging
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays
+from lightning_dlrom.assessment.summary import Summary
+from lightning_dlrom.callbacks.tails import log_summary
+from lightning_dlrom.callbacks.tracking import log_results
+from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.errors import TrainingError
+from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
+from lightning_dlrom.report import Section, write_report
+from lightning_dlrom.report.sections import advice_sections, error_section, picture_sections
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.storage import write_json
+from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate.files import load_tensors
+from lightning_dlrom.workflows.run import Run
+
+log = logging.getLogger(__name__)
+
+
+def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: Path | None = None) -> Surrogate | None:
+    """Generate or read the snapshots, train, test and report. Ranks but the first return None.
+
+    Args:
+        model: What to train.
+        data: The snapshots.
+        run: Where and how.
+        ckpt_path: A checkpoint to go on from.
+    """
+    with run.open("fit"):
+        seconds, steps = train(model, data, run, run.folder / "checkpoints" / "last.ckpt", ckpt_path)
+        if not run.is_main:
+            return None
+        sections = []
+        if advice := getattr(model, "advice", None):
+            write_json(run.folder / "advice.json", asdict(advice))
+            sections = advice_sections(advice)[:1]
+        surrogate = model.surrogate()
+        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections)
+        return surrogate
+
+
+def train(
+    model: SurrogateModule, data: SnapshotDataModule, run: Run, checkpoint: Path | None, start: Path | None = None
+) -> tuple[float, int]:
+    """Build and train a model, resuming from `checkpoint` if it exists. Returns the seconds and steps taken."""
+    if checkpoint is not None and checkpoint.exists():
+        log.info("Resuming from %s", checkpoint)
+        start = checkpoint
+    if start is not None:
+        load_tensors(start, CHECKPOINT, "Delete it to train from the start.")
+    with data.working():
+        data.load()
+        began = time.perf_counter()
+        model.build(data, run.trainer_options.get("precision"))
+    seconds = time.perf_counter() - began
+    trainer = run.trainer(model, checkpoint)
+    began = time.perf_counter()
+    trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+    return seconds + time.perf_counter() - began, trainer.global_step
+
+
+def counts(snapshots: Snapshots) -> dict[str, Any]:
+    """What `metrics.json` says of a set."""
+    failed = snapshots.origin.get("n_failed", 0)
+    return {
+        **{f"n_{split}": snapshots.count(split) for split in ("train", "val", "calibration", "test")},
+        "n_failed": failed,
+        "failed_share": failed / (failed + len(snapshots.inputs.rows)),
+        "n_symmetries": len(snapshots.inputs.symmetries),
+        "backend": snapshots.origin.get("backend"),
+    }
+
+
+def conclude(
+    surrogate: Surrogate,
+    approximations: dict[str, Approximation],
+    data: SnapshotDataModule,
+    run: Run,
+    seconds: float,
+    steps: int,
+    sections: list[Section],
+    validation: Figures | None = None,
+    **more: Any,
+) -> None:
+    """Test a surrogate, and write it with its metrics, logs and report."""
+    snapshots, apply = data.load(), on_arrays(surrogate.network)
+    rom: dict[str, Approximation] = {"rom": lambda mu, u: apply(mu)}
+    summary = Summary(snapshots, "test", surrogate.latent_dim, {**approximations, **rom})
+    if summary.errors["rom"]["mean"] is None:
+        raise TrainingError("The surrogate's predictions on the test set are not finite, so it was not saved.")
+    surrogate.save(run.folder / "surrogate.pt")
+
+    validation = validation or measure(snapshots, "val", rom)["rom"]
+    log_results(run.loggers, steps, {f"val/rom/{key}": value for key, value in validation.items()})
+    log_summary(run.loggers, steps, summary)
+    errors, method = error_section(summary), surrogate.info["method"]
+    write_report(run.folder / "report.html", f"{run.name}: {method}", [errors, *sections, *picture_sections(summary)])
+    metrics = {
+        "method": method,
+        "latent_dim": surrogate.latent_dim,
+        **counts(snapshots),
+        "seconds": {"generate": data.seconds, "train": seconds},
+        "steps": steps,
+        "errors": summary.errors,
+        "field_errors": summary.field_errors,
+        "validation": validation,
+        "bottleneck": summary.bottleneck,
+        "slopes": {"input": summary.tails.input_slope, "output": summary.tails.output_slope},
+        **more,
+    }
+    write_json(run.folder / "metrics.json", metrics)
+    print("", *errors.parts, "", sep="\n")
+    run.announce("surrogate.pt", "metrics.json", "report.html")

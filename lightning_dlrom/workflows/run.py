@@ -1,0 +1,120 @@
+"""A run: its folder, its W&B run, and the Trainers that work in it."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.utilities import rank_zero_only
+
+from lightning_dlrom.callbacks.checkpoints import AtomicCheckpointIO, LastCheckpoint
+from lightning_dlrom.callbacks.progress import Progress
+from lightning_dlrom.callbacks.tracking import Mode, tracked
+from lightning_dlrom.models.base import SurrogateModule
+from lightning_dlrom.models.sharding import Sharded
+from lightning_dlrom.storage import write_text
+from lightning_dlrom.workflows.folder import claimed
+
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+    "check_val_every_n_epoch": None,
+    "log_every_n_steps": 100,
+}
+VALIDATE_EVERY = 100
+
+
+class Run:
+    """Where a workflow writes, and how it trains.
+
+    Args:
+        folder: By default a new one under `runs/`.
+        trainer: Arguments of Lightning's Trainer.
+        wandb: "auto" is offline, unless `WANDB_MODE` or a sweep agent says otherwise.
+        options: All options as plain values, for `config.yaml`. An unfinished run with the same is resumed.
+        name: What the report, and the default folder, are called.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path | None = None,
+        trainer: dict[str, Any] | None = None,
+        wandb: Mode = "auto",
+        options: dict[str, Any] | None = None,
+        name: str = "dlrom",
+    ) -> None:
+        self.folder = Path(folder or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}").expanduser()
+        self.trainer_options = {**TRAINER_DEFAULTS, **(trainer or {})}
+        self.wandb, self.options, self.name = wandb, options or {}, name
+        self._exits = ExitStack()
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the one process that writes files."""
+        return rank_zero_only.rank == 0 and int(os.environ.get("NODE_RANK", 0)) == 0  # type: ignore[attr-defined]
+
+    @contextmanager
+    def open(self, command: str) -> Iterator[None]:
+        """Claim the folder for the length of a workflow."""
+        with self._exits:
+            if self.is_main:
+                self._exits.enter_context(claimed(self.folder, command, self.options))
+                if self.options:
+                    write_text(self.folder / "config.yaml", yaml.safe_dump(self.options, sort_keys=False))
+            yield
+
+    @cached_property
+    def loggers(self) -> list[Logger]:
+        """The loggers that the user gave, or else W&B, started on first use."""
+        given = self.trainer_options.get("logger")
+        if given not in (None, True):
+            return _listed(given)
+        return _listed(self.is_main and self._exits.enter_context(tracked(self.folder, self.wandb, self.options)))
+
+    def trainer(self, model: SurrogateModule | None = None, checkpoint: Path | None = None, **changes: Any) -> Trainer:
+        """A Trainer. Given a built model, it trains for the model's planned steps unless a limit was set."""
+        options = {**self.trainer_options, "logger": self.loggers or False, **changes}
+        if model is not None and options.get("max_steps", -1) == -1 and options.get("max_epochs") is None:
+            options.update({"max_epochs": -1} if options.get("max_time") else {"max_steps": model.plan.steps})
+        if options.get("check_val_every_n_epoch") is None:
+            interval = options["val_check_interval"] = options.get("val_check_interval") or VALIDATE_EVERY
+            options["check_val_every_n_epoch"] = 1 if isinstance(interval, float) else None
+        if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
+            options["accelerator"] = "cpu"  # Not Apple's MPS, which has no float64.
+        if options.get("strategy") == "fsdp":
+            options["strategy"] = Sharded()
+
+        callbacks = _listed(options.get("callbacks"))
+        if options.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            callbacks.append(Progress())
+        if checkpoint is not None and options.get("enable_checkpointing") is not False:
+            callbacks.append(LastCheckpoint(checkpoint, self.options))
+        elif not any(isinstance(callback, Checkpoint) for callback in callbacks):
+            options["enable_checkpointing"] = False
+        plugins = _listed(options.get("plugins")) or [AtomicCheckpointIO()]
+        single = options["devices"] in (1, "1") and options.get("num_nodes", 1) == 1
+        launched = TorchElasticEnvironment.detect() or ("SLURM_NTASKS" in os.environ and not single)
+        if not launched and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+            # Left to look for a cluster, Lightning starts MPI, and takes MPI solver workers for trainers.
+            plugins.append(LightningEnvironment())
+        root = options.get("default_root_dir") or self.folder
+        return Trainer(**{**options, "callbacks": callbacks, "plugins": plugins, "default_root_dir": root})
+
+    def announce(self, *names: str) -> None:
+        """Print the paths of results."""
+        print("\n".join(str(self.folder / name) for name in names))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
