@@ -8,8 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 
 import loky
+
+from lightning_dlrom.errors import InputError
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -47,6 +50,30 @@ class LocalWorkers(Workers):
             pool.shutdown(kill_workers=True)
             raise
         pool.shutdown()
+
+
+class MPIWorkers(Workers):
+    """The other ranks of `mpiexec python -m mpi4py.futures -m your_recipe ...`, on any machines.
+
+    They write their chunks themselves, so the cache must be on a shared file system.
+    """
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        if find_spec("mpi4py") is not None:
+            from mpi4py import MPI
+
+            if MPI.COMM_WORLD.size > 1:
+                return int(MPI.COMM_WORLD.size - 1)
+        raise InputError("MPIWorkers needs mpi4py and 2 ranks or more: mpiexec -n 4 python -m mpi4py.futures -m RECIPE ...")
+
+    @contextmanager
+    def start(self) -> Iterator[Executor]:
+        self.count  # noqa: B018 (raises unless the ranks are there)
+        from mpi4py.futures import MPIPoolExecutor
+
+        with MPIPoolExecutor(main=False) as pool:
+            yield pool
 
 
 def _follow(parent: int) -> None:

@@ -1,4 +1,4 @@
-"""What solves the diffusion recipes where Firedrake is absent.
+"""What solves the simplest recipes where Firedrake is absent.
 
 Each stand-in quotes the one statement that it solves. An edit to a recipe's mesh, spaces, form or
 boundary conditions changes the recipe's statement, and the stand-in is then refused.
@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.problems.base import Solver
 from lightning_dlrom.problems.forms import StandIn
 from lightning_dlrom.spaces import Array, Space
 
-_SQUARE = "fd.UnitSquareMesh({0}, {0}, comm=fd.COMM_SELF)\nfd.FunctionSpace(mesh, 'CG', 1)\n"
+_P1 = "fd.FunctionSpace(mesh, 'CG', 1)"
+_SQUARE = "fd.UnitSquareMesh({0}, {0}, comm=fd.COMM_SELF)\n" + _P1 + "\n"
 _GRADIENTS = "fd.inner(fd.grad(u), fd.grad(v))"
 
 
@@ -22,9 +24,9 @@ class DarcyStandIn(StandIn):
 
     def statement(self, problem: Any) -> str:
         return (
-            f"{_SQUARE.format(problem.cells)}[fd.FunctionSpace(mesh, 'CG', 1)]\n"
+            f"{_SQUARE.format(problem.cells)}[{_P1}]\n"
             f"(((fd.exp(mu) * {_GRADIENTS}) * fd.dx(degree=2)) - ((10 * v) * fd.dx))\n"
-            "[fd.DirichletBC(V, 0, 'on_boundary')]\n('L2', None, False, 9)"
+            "[fd.DirichletBC(V, 0, 'on_boundary')]\n('L2', 'L2', None, False, 9)"
         )
 
     def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
@@ -52,7 +54,7 @@ class InclusionStandIn(StandIn):
             f"{_SQUARE.format(problem.cells)}[]\n"
             f"((((0.5 + (contrast * {inside})) * {_GRADIENTS}) * fd.dx(degree=1))"
             f" - (({source} * v) * fd.dx(degree=17)))\n"
-            "[fd.DirichletBC(V, 0.1, 'on_boundary')]\n('L2', None, False, 15)"
+            "[fd.DirichletBC(V, 0.1, 'on_boundary')]\n('L2', 'L2', None, False, 15)"
         )
 
     def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
@@ -75,3 +77,44 @@ class InclusionStandIn(StandIn):
             return diffusion.solve(0.5 + mu[0] * inside, load, boundary=0.1)
 
         return ArraySolver(solve, Space.parameters(list(problem.laws())), diffusion.space)
+
+
+class SemilinearStandIn(StandIn):
+    """u″ − 20u³ = x″ on the unit interval, by Newton's method on the tridiagonal Galerkin system."""
+
+    def statement(self, problem: Any) -> str:
+        return (
+            f"fd.UnitIntervalMesh({problem.cells}, comm=fd.COMM_SELF)\n{_P1}\n[{_P1}]\n"
+            "((fd.inner(fd.grad((u - mu)), fd.grad(v)) + ((20 * (u ** 3)) * v)) * fd.dx)\n"
+            "[fd.DirichletBC(V, 0, 'on_boundary')]\n('L2', 'H10', None, False, 7)"
+        )
+
+    def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
+        from scipy.linalg import solveh_banded
+
+        from lightning_dlrom.problems.embedded import ArraySolver
+        from lightning_dlrom.spaces.laplace import with_h1_norm
+
+        if mesh_file is not None:
+            raise InputError("The embedded semilinear solver has its own mesh. Leave out --data.mesh, or use Firedrake.")
+        h, first = 1 / problem.cells, np.arange(problem.cells)
+        space = Space.p1(np.linspace(0, 1, problem.cells + 1)[:, None], np.stack([first, first + 1], axis=1))
+        # Three Gauss points integrate the quartic terms exactly.
+        points, weights = np.polynomial.legendre.leggauss(3)
+        right, weights = (points + 1) / 2, weights * h / 2
+        left = 1 - right
+
+        def solve(x: Array) -> Array:
+            u = np.zeros_like(x)
+            for _ in range(100):
+                values = np.outer(u[:-1], left) + np.outer(u[1:], right)
+                source, slope = 20 * values**3 * weights, 60 * values**2 * weights
+                residual = -np.diff(u - x, 2) / h + source[1:] @ left + source[:-1] @ right
+                band = [2 / h + slope[1:] @ left**2 + slope[:-1] @ right**2, slope[1:] @ (left * right) - 1 / h]
+                step = solveh_banded(np.array(band), residual, lower=True)
+                u[1:-1] -= step
+                if np.abs(step).max() <= 1e-11 * np.abs(u).max():
+                    return u
+            raise SolverError("Newton's method did not converge.")
+
+        return ArraySolver(solve, with_h1_norm(space, zero_boundary=True), space)

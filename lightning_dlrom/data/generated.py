@@ -147,21 +147,22 @@ class ProblemDataModule(SnapshotDataModule):
         with self.solver() as pool:
             return advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
 
-    def check(self, surrogate: Surrogate) -> None:
-        """Refuse a surrogate that was trained for another mesh, law or PDE."""
+    def check(self, surrogate: Surrogate, solves: int = 4) -> int:
+        """Refuse a surrogate that was trained for another mesh, law or PDE. Returns the solves spent, up to `solves`."""
         origin = surrogate.info["origin"]
+        witness = [rows[:solves] for rows in origin.get("witness", {}).values()]
         with self.solver() as pool:
             spaces = zip((pool.input_space, pool.output_space), (surrogate.input_space, surrogate.output_space), strict=True)
             if any(ours.digest != theirs.digest for ours, theirs in spaces):
                 other = "another mesh"
-            elif "witness" not in origin:
+            elif not witness:
                 other = "snapshots from files, whose PDE and law are unknown"
             elif not same_sketches(origin["law"], law_signature(self.problem, pool)):
                 other = "another law of the input"
-            elif not reproduces(pool, origin["witness"]["inputs"], origin["witness"]["outputs"], 1e-7):
+            elif not reproduces(pool, witness[0], witness[1], 1e-7):
                 other = "another PDE"
             else:
-                return
+                return len(witness[0])
         raise InputError(
             f"The surrogate was trained for {other}. Use the recipe, --preset and --problem options of its fit, "
             "or fit a surrogate for this problem."

@@ -46,6 +46,15 @@ class Analysis(_Basis):
             field = (field - self.offset) / self.unit
         return functional.linear(field.to(self.weight.dtype), self.weight, self.bias)
 
+    def after(self, terms: Tensor, mean: Tensor) -> "Analysis":
+        """This map of mean + ξ · terms, as one map of ξ."""
+        if self.offset is not None and self.unit is not None:
+            terms, mean = terms / self.unit, (mean - self.offset) / self.unit
+        weight = self.weight.double()
+        joined = Analysis((terms @ weight.T).numpy(), [0.0] * len(terms), [1.0] * len(terms), self.weight.dtype)
+        joined.bias = (weight @ mean + self.bias).to(self.bias)
+        return joined
+
 
 class Synthesis(_Basis):
     """c ↦ offset + unit · (V c), for a basis V with one row for each dof."""
@@ -61,6 +70,13 @@ class Synthesis(_Basis):
     def forward(self, coefficients: Tensor) -> Tensor:
         field = torch.addmm(self.bias, coefficients.to(self.weight.dtype), self.weight)
         return field if self.offset is None or self.unit is None else field * self.unit + self.offset
+
+    def affine(self) -> tuple[Any, Any]:
+        """Float64 arrays (B, b) such that this is c ↦ cB + b."""
+        weight, bias = self.weight.double(), self.bias.double()
+        if self.offset is not None and self.unit is not None:
+            weight, bias = weight * self.unit, bias * self.unit + self.offset
+        return weight.numpy(force=True), bias.numpy(force=True)
 
 
 class Reshape(nn.Module):

@@ -10,6 +10,9 @@ from lightning_dlrom.problems.base import Backend, Problem, Solver, call_with
 from lightning_dlrom.problems.lazy import INSTALL, Expression, fd, has_firedrake
 
 
+Norm = Literal["L2", "H1", "H10"]
+
+
 class StandIn(ABC):
     """A solver that needs no Firedrake, for exactly one statement of a problem."""
 
@@ -29,12 +32,14 @@ class FiredrakeProblem(Problem):
     that they name after their fixed arguments: a Function for a field, a Constant for a number.
 
     Attributes:
-        norm: The inner product of solutions.
+        norm: The inner product of solutions. "H10" is ∫∇u·∇v, plus ∫uv over the boundary alone.
+        input_norm: That of the input fields.
         solver_parameters: PETSc options, in place of the default direct solvers.
         stand_in: What may solve this problem where Firedrake is absent.
     """
 
-    norm: Literal["L2", "H1"] = "L2"
+    norm: Norm = "L2"
+    input_norm: Norm = "L2"
     solver_parameters: dict[str, Any] | None = None
     stand_in: ClassVar[StandIn | None] = None
 
@@ -68,7 +73,7 @@ class FiredrakeProblem(Problem):
                 [self.input_space(mesh, name) for name in fields],
                 call_with(self.residual, (u, v), inputs),
                 call_with(self.boundary_conditions, (space,), inputs),
-                (self.norm, self.solver_parameters, isinstance(self, TimeDependentProblem), fd.calls),
+                (self.norm, self.input_norm, self.solver_parameters, isinstance(self, TimeDependentProblem), fd.calls),
             ]
         return "\n".join(map(repr, parts))
 

@@ -51,3 +51,10 @@ class Reflection(Symmetry):
                 return None
             permutation[field.dofs] = field.dofs[..., nodes]
         return permutation
+
+
+class SignFlip(Symmetry):
+    """(μ, u) ↦ (−μ, −u), for an equation that is odd."""
+
+    def on(self, input_space: Space, output_space: Space) -> tuple[RowMap, RowMap]:
+        return np.negative, np.negative

@@ -8,6 +8,7 @@ from lightning_dlrom.assessment.errors import Figures
 from lightning_dlrom.assessment.summary import LABELS, Summary, tail_curves
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.report.page import Section, Table
+from lightning_dlrom.surrogate.invertible import Certificate
 
 _LIMITS = {
     "autoencoder": "The autoencoder limits the error. A larger latent dimension would help most.",
@@ -54,6 +55,13 @@ def picture_sections(summary: Summary) -> list[Section]:
     )
     samples = "A typical test sample, and below it the worst of those examined."
     return [Section("Eigenvalue tails", [tails, summary.tails_picture]), Section("Samples", [samples, summary.samples_picture])]
+
+
+def inverse_section(certificate: Certificate, errors: Figures) -> Section:
+    """The inverse's errors, and what holds by construction."""
+    layers = Table(["layer", "monotonicity", "lower", "upper"], [[i, *b] for i, b in enumerate(certificate.layers, 1)])
+    whole = f"For all inputs, on any mesh, differences are stretched by {certificate.lower:.3g} to {certificate.upper:.3g}."
+    return Section("Inverse and certificate", [error_table({"inverse": errors}), whole, layers])
 
 
 def advice_table(advice: Advice) -> Table:

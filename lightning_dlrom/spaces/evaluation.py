@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 from scipy.spatial import Delaunay, KDTree
 
 from lightning_dlrom.errors import InputError
@@ -100,3 +101,15 @@ def _within(field: Field, points: Array) -> sp.csr_array:
             "Both meshes must cover the same domain, in the same units."
         )
     return matrix
+
+
+def project(columns: Array, source: Space, target: Space) -> Array:
+    """P_V of functions of `source`, in the inner product that both spaces discretize; V is `target`.
+
+    Inner products are taken on the finer mesh, which is exact where the meshes are nested.
+    """
+    if target.size >= source.size:
+        return transfer(source, target) @ columns
+    lifting = transfer(target, source)
+    weighted = lifting.T @ source.gram
+    return splu(sp.csc_array(weighted @ lifting)).solve(weighted @ columns)

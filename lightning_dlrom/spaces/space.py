@@ -125,13 +125,13 @@ class Space:
         """One value in each simplex."""
         corners = vertices[cells]
         field = Field.scalar(corners.mean(axis=1), np.arange(len(cells))[:, None], corners, 0)
-        return cls(sp.diags_array(_volumes(corners), format="csr"), (len(cells),), {"u": field}, "DG0")
+        return cls(sp.diags_array(volumes(corners), format="csr"), (len(cells),), {"u": field}, "DG0")
 
     @classmethod
     def p1(cls, vertices: Array, cells: Indices) -> Self:
         """Continuous piecewise linear functions on simplices, with the exact mass matrix."""
         count, corners = cells.shape[1], vertices[cells]
-        local = _volumes(corners)[:, None] * (1 + np.eye(count)).ravel() / (count * (count + 1))
+        local = volumes(corners)[:, None] * (1 + np.eye(count)).ravel() / (count * (count + 1))
         rows, columns = np.repeat(cells, count, axis=1), np.tile(cells, count)
         gram = sp.csr_array((local.ravel(), (rows.ravel(), columns.ravel())), shape=(len(vertices),) * 2)
         return cls(gram, (len(vertices),), {"u": Field.scalar(vertices, cells, corners)}, "P1")
@@ -232,6 +232,7 @@ class Space:
         return cls(gram, shape, fields, state["element"], state["times"])
 
 
-def _volumes(corners: Array) -> Array:
+def volumes(corners: Array) -> Array:
+    """The measure of each simplex, from the positions of its corners."""
     edges = corners[:, 1:] - corners[:, :1]
     return np.sqrt(np.linalg.det(edges @ edges.transpose(0, 2, 1)).clip(0)) / math.factorial(edges.shape[1])

@@ -2,5 +2,6 @@
 
 from lightning_dlrom.surrogate.files import load
 from lightning_dlrom.surrogate.forward import Prediction, Surrogate, TrustWarning
+from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
 
-__all__ = ["Prediction", "Surrogate", "TrustWarning", "load"]
+__all__ = ["InvertibleSurrogate", "Prediction", "Surrogate", "TrustWarning", "load"]

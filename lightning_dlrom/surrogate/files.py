@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_dlrom.nn.frozen import thaw
 from lightning_dlrom.storage import Format, map_leaves, reading
 from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
+from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
 
 
 def load(path: str | Path, classes: Iterable[type[nn.Module]] = ()) -> Surrogate:
@@ -22,7 +23,7 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] = ()) -> Surrogate
     """
     content = load_tensors(Path(path), FORMAT, "Give the surrogate.pt of a finished fit.")
     classes = [classes] if isinstance(classes, type) else list(classes)
-    kind = {kind.kind: kind for kind in (Surrogate, *Surrogate.__subclasses__())}[content["kind"]]
+    kind = {kind.kind: kind for kind in (Surrogate, InvertibleSurrogate)}[content["kind"]]
     info = map_leaves(content["info"], Tensor, Tensor.numpy)
     return kind(thaw(content["network"], classes), thaw(content["guard"]), info)
 

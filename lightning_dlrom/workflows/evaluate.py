@@ -17,7 +17,8 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
 from lightning_dlrom.report import Table
 from lightning_dlrom.storage import write_json
-from lightning_dlrom.surrogate import Surrogate, TrustWarning, load
+from lightning_dlrom.surrogate import Surrogate, TrustWarning
+from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.fit import counts
 from lightning_dlrom.workflows.run import Run
@@ -78,6 +79,7 @@ def predict(
     inputs: str | None = None,
     out: Path | None = None,
     ckpt_path: Path | None = None,
+    classes: list[str] | None = None,
 ) -> None:
     """Predict from a surrogate or a checkpoint: for a file of inputs, or else for the test split.
 
@@ -89,6 +91,7 @@ def predict(
         inputs: FILE[:KEY] of inputs.
         out: Where to write: .npy, .csv, .vtu, or with bounds and flags .npz, .h5, .mat or .pt.
         ckpt_path: A checkpoint, in place of a surrogate.
+        classes: Your own network classes that the surrogate holds, each as module:Class.
     """
     if (surrogate is None) == (ckpt_path is None) or (surrogate is not None and inputs is None):
         raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
@@ -97,14 +100,14 @@ def predict(
         if any(out.resolve() == path.resolve() for path in (surrogate, ckpt_path, inputs and split_key(inputs)[0]) if path):
             raise InputError(f"--out {out} is one of the files being read. Choose another name.")
     if surrogate is not None and out is not None:
-        _predict_file(load(surrogate), read(inputs, "inputs"), out)
+        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), out)
         return
     with run.open("predict"):
         out = out or run.folder / "predictions.npy"
         if ckpt_path is not None:
             _restore(model, data, ckpt_path)
         if inputs is not None:
-            _predict_file(load(surrogate) if surrogate else model.surrogate(), read(inputs, "inputs"), out)
+            _predict_file(opened(surrogate, classes) if surrogate else model.surrogate(), read(inputs, "inputs"), out)
         else:
             batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
             write_predictions(out, {"value": np.concatenate(batches)}, data.load().outputs.space)

@@ -1,12 +1,10 @@
 """A surrogate for use outside this library."""
 
-import pkgutil
 from pathlib import Path
 from typing import Literal
 
-from lightning_dlrom.errors import InputError
 from lightning_dlrom.surrogate import export as exporting
-from lightning_dlrom.surrogate import load
+from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.workflows.run import Run
 
 
@@ -26,11 +24,7 @@ def export(
         out: A file that ends in .onnx or .pt2.
         classes: Your own network classes that the surrogate holds, each as module:Class.
     """
-    try:
-        found = [pkgutil.resolve_name(name) for name in classes or []]
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import --classes {classes}: {error}. Give each as module:Class.") from error
-    rom = load(surrogate, found)
+    rom = opened(surrogate, classes)
     if out is None:
         with run.open("export"):
             exporting.export(rom, out := run.folder / ("surrogate.onnx" if format == "onnx" else "surrogate.pt2"))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import TrainingError
 from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
 from lightning_dlrom.report import Section, write_report
-from lightning_dlrom.report.sections import advice_sections, error_section, picture_sections
+from lightning_dlrom.report.sections import advice_sections, error_section, error_table, inverse_section, picture_sections
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.storage import write_json
-from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.run import Run
 
@@ -42,8 +42,22 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
             write_json(run.folder / "advice.json", asdict(advice))
             sections = advice_sections(advice)[:1]
         surrogate = model.surrogate()
-        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections)
+        more = {}
+        if isinstance(surrogate, InvertibleSurrogate):
+            more = _inverse_results(surrogate, data.load(), run, steps)
+            sections.append(inverse_section(surrogate.certificate, more["inverse_errors"]))
+        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections, **more)
         return surrogate
+
+
+def _inverse_results(operator: InvertibleSurrogate, snapshots: Snapshots, run: Run, steps: int) -> dict[str, Any]:
+    """The inverse's test errors, in the same norm as the forward ones, and the certificate."""
+    reversed_set = Snapshots(snapshots.outputs, replace(snapshots.inputs, space=snapshots.outputs.space))
+    errors = measure(reversed_set, "test", {"inverse": lambda u, x: on_arrays(operator.network.inverse)(u)})["inverse"]
+    certificate = operator.certificate
+    scalars = {"certificate/lower": certificate.lower, "certificate/upper": certificate.upper}
+    log_results(run.loggers, steps, {**scalars, **{f"test/inverse/{key}": value for key, value in errors.items()}})
+    return {"inverse_errors": errors, "certificate": {**certificate._asdict(), "layers": [b._asdict() for b in certificate.layers]}}
 
 
 def train(
@@ -116,5 +130,5 @@ def conclude(
         **more,
     }
     write_json(run.folder / "metrics.json", metrics)
-    print("", *errors.parts, "", sep="\n")
+    print("", *errors.parts, *([error_table({"inverse": more["inverse_errors"]})] if "inverse_errors" in more else []), "", sep="\n")
     run.announce("surrogate.pt", "metrics.json", "report.html")

@@ -14,7 +14,7 @@ from lightning_dlrom.errors import DLROMError, InputError, StorageError
 from lightning_dlrom.storage import Format, reading, write_json
 
 RUN = Format("run", 1)
-RESULTS = ("config.yaml", "metrics.json", "surrogate.pt", "report.html", "checkpoints", "advice.json", "study.json", "uq.json")
+RESULTS = ("config.yaml", "metrics.json", "surrogate.pt", "report.html", "checkpoints", "advice.json", "study.json", "uq.json", "invert.json")
 # These change where and how fast the work is done, but not its result.
 _INCIDENTAL = ("run_dir", "wandb", "ckpt_path", "data.workers", "data.cache_dir", "trainer.enable_progress_bar")
 

@@ -75,6 +75,10 @@ class Table:
         counter = self.header and self.header[columns[0]].lower() in _COUNTERS and whole and len(set(first)) == len(first)
         return columns[1:] if counter and len(columns) > 1 else columns
 
+    def is_numeric(self, column: int) -> bool:
+        """Whether a column holds any number."""
+        return any(_numbers(cells[column : column + 1]) for _, cells in self.lines)
+
     def numbers(self, columns: list[int], optional: int | None = None) -> Array:
         """Some columns as numbers. Blank cells are refused, except in the `optional` column, where they are NaN."""
         width, cells = self.width, []

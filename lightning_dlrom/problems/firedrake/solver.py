@@ -36,7 +36,7 @@ class FiredrakeSolver(Solver):
         if mesh.comm.size > 1:
             raise InputError("Each worker solves alone. Under MPI, build the mesh with comm=fd.COMM_SELF.")
         laws = problem.laws()
-        self._layouts = {name: Layout(problem.input_space(mesh, name)) for name in laws if laws[name].n_parameters != 1}
+        self._layouts = {name: Layout(problem.input_space(mesh, name), problem.input_norm) for name in laws if laws[name].n_parameters != 1}
         self._inputs = {
             name: fd.Function(self._layouts[name].function_space) if name in self._layouts else fd.Constant(1.0)
             for name in laws

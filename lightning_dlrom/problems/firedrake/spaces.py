@@ -1,5 +1,6 @@
 """Firedrake's function spaces as arrays, and arrays as Firedrake's functions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,22 @@ from lightning_dlrom.spaces.meshes import read_mesh
 _NODAL = {"Lagrange": "P", "Discontinuous Lagrange": "DG", "Q": "Q", "DQ": "DQ"}
 
 
-def mesh_from_arrays(vertices: Array, cells: Indices) -> Any:
-    """A Firedrake mesh from vertices and simplices. It has no boundary markers but "on_boundary"."""
+def mesh_from_arrays(vertices: Array, cells: Indices, boundaries: dict[int, Callable[[Array], Any]] | None = None) -> Any:
+    """A Firedrake mesh from vertices and simplices.
+
+    Args:
+        vertices: One row each.
+        cells: The vertices of each simplex.
+        boundaries: For each marker, which points of an array lie on that part of the boundary.
+    """
     plex = fd.mesh.plex_from_cell_list(cells.shape[1] - 1, cells.astype(np.int32), vertices, fd.COMM_SELF)
+    first, last = plex.getDepthStratum(0)
+    for face in range(*plex.getHeightStratum(1)) if boundaries else ():
+        if plex.getSupportSize(face) == 1:
+            corners = vertices[[point - first for point in plex.getTransitiveClosure(face)[0] if first <= point < last]]
+            for marker, is_on in (boundaries or {}).items():
+                if np.all(is_on(corners)):
+                    plex.setLabelValue("Face Sets", face, marker)
     return fd.Mesh(plex, dim=vertices.shape[1], comm=fd.COMM_SELF)
 
 
@@ -34,7 +48,7 @@ class Layout:
 
     Args:
         function_space: Scalar, vector or mixed.
-        norm: "L2" or "H1".
+        norm: "L2", "H1" or "H10".
 
     Attributes:
         space: The same space, as arrays.
@@ -102,8 +116,12 @@ def _describe(function_space: Any, norm: str) -> tuple[Space, Indices]:
     dofs = (order[:, None] * block + np.arange(block)).ravel()
 
     u, v = fd.TrialFunction(function_space), fd.TestFunction(function_space)
-    form = fd.inner(u, v) + fd.inner(fd.grad(u), fd.grad(v)) if norm == "H1" else fd.inner(u, v)
-    pointers, columns, values = fd.assemble(form * fd.dx, mat_type="aij").petscmat.getValuesCSR()
+    if norm not in ("L2", "H1", "H10"):
+        raise InputError(f'A norm must be "L2", "H1" or "H10", not {norm!r}.')
+    form = fd.inner(u, v) * (fd.ds if norm == "H10" else fd.dx)
+    if norm != "L2":
+        form += fd.inner(fd.grad(u), fd.grad(v)) * fd.dx
+    pointers, columns, values = fd.assemble(form, mat_type="aij").petscmat.getValuesCSR()
     gram = sp.csr_array((values, columns, pointers))[dofs][:, dofs]
     gram.eliminate_zeros()
 

@@ -1,0 +1,49 @@
+"""Sobol sensitivity indices of the law's leading coordinates, from the surrogate alone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lightning_dlrom.spaces import Array, Space
+from lightning_dlrom.uq.propagation import Quantity, values_of
+from lightning_dlrom.uq.reduced import ReducedMap
+
+
+def sobol_indices(
+    surrogate: ReducedMap,
+    space: Space,
+    quantities: Mapping[str, Quantity] | None = None,
+    modes: int = 10,
+    n_samples: int = 2048,
+    seed: int = 0,
+) -> dict[str, dict[str, Array]]:
+    """The "first" and "total" indices of each mode, for the whole "solution" (in its norm) and each quantity.
+
+    The first is the share of the variance that a mode explains alone (Saltelli's estimator); the total
+    includes its interactions (Jansen's). They are not corrected for the surrogate's error.
+    """
+    quantities, rng = dict(quantities or {}), np.random.default_rng([seed, 2])
+    modes, count = min(modes, surrogate.sampler.dimension), 2 ** int(np.ceil(np.log2(n_samples)))
+    gram = space.gram if surrogate.basis is None else surrogate.basis @ (space.gram @ surrogate.basis.T)
+
+    def evaluate(xi: Array) -> Array:
+        coefficients = surrogate.reduced(xi)
+        blocks = np.array_split(coefficients, -(-len(xi) * space.size // 2**20)) if quantities else []
+        found = [values_of(quantities, surrogate.expand(block), space.shape) for block in blocks]
+        return np.hstack([coefficients, np.concatenate(found)]) if found else coefficients
+
+    def inner(a: Array, b: Array) -> Array:
+        size = gram.shape[0]
+        return np.append(np.vdot(a[:, :size].T, gram @ b[:, :size].T), (a[:, size:] * b[:, size:]).sum(axis=0))
+
+    variance, first, total, centre = 0.0, 0.0, 0.0, None
+    for xi in surrogate.points(count, rng):
+        other = rng.standard_normal(xi.shape)
+        at_xi, at_other = evaluate(xi), evaluate(other)
+        centre = at_xi.mean(axis=0) if centre is None else centre
+        variance += inner(at_xi - at_other, at_xi - at_other) / 2
+        changes = [evaluate(np.where(np.arange(xi.shape[1]) == i, other, xi)) - at_xi for i in range(modes)]
+        first += np.array([inner(at_other - centre, change) for change in changes])
+        total += np.array([inner(change, change) / 2 for change in changes])
+    scale = np.where(np.asarray(variance) > 0, variance, 1.0)
+    return {name: {"first": (first / scale)[:, i], "total": (total / scale)[:, i]} for i, name in enumerate(["solution", *quantities])}

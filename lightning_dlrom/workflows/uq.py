@@ -1,0 +1,115 @@
+"""Statistics of a problem's solution, from a surrogate and a few true solves."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_dlrom import figures
+from lightning_dlrom.data.generated import ProblemDataModule
+from lightning_dlrom.report import Section, Table, write_report
+from lightning_dlrom.report.sections import percent
+from lightning_dlrom.spaces import Space
+from lightning_dlrom.storage import atomic, write_json
+from lightning_dlrom.workflows.options import opened, resolved
+from lightning_dlrom.uq import ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.workflows.run import Run
+
+DEFAULT_SOLVES = 200
+
+
+def uq(
+    data: ProblemDataModule,
+    run: Run,
+    surrogate: Path,
+    n_solves: int | None = None,
+    tolerance: float | None = None,
+    quantity: str | list[str] | None = None,
+    thresholds: dict[str, list[float]] | None = None,
+    n_samples: int = 2**17,
+    level: float = 0.95,
+    classes: list[str] | None = None,
+) -> Statistics:
+    """Estimate statistics, with a surrogate as the control variate of a few true solves.
+
+    Args:
+        data: The problem.
+        run: Where the results go.
+        surrogate: A surrogate of this very problem.
+        n_solves: The most true solves, counting those that check the surrogate; 200 if there is no tolerance.
+        tolerance: The standard error to aim at for the mean field, relative to its norm.
+        quantity: Quantities besides the problem's own, as module:function of one solution.
+        thresholds: For exceedance probabilities, by quantity; by default its 90% and 99% quantiles.
+        n_samples: Evaluations of the surrogate.
+        level: Of the confidence intervals.
+        classes: Your own network classes that the surrogate holds, each as module:Class.
+    """
+    rom, names = opened(surrogate, classes), [quantity] if isinstance(quantity, str) else quantity or []
+    given = {name.rpartition(":")[2]: f for name, f in zip(names, resolved(names, "--quantity"), strict=True)}
+    space = rom.output_space
+    quantities = {name: _of_one_solution(f, space) for name, f in {**data.problem.quantities(), **given}.items()}
+    budget = DEFAULT_SOLVES if n_solves is None and tolerance is None else n_solves
+    with run.open("uq"), data.solver() as pool:
+        checks = data.check(rom, solves=1 if budget is not None and budget < 40 else 4)
+        reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
+        left = None if budget is None else budget - checks
+        solve = partial(pool, label="Solving")
+        found = propagate(solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True)
+        indices = sobol_indices(reduced, space, quantities, seed=data.seed)
+        labels = reduced.sampler.labels()[: len(indices["solution"]["first"])]
+
+        with atomic(run.folder / "uq.npz") as partial_file:
+            np.savez(partial_file, mean=found.mean.value, variance=found.variance, mean_stderr=found.mean.stderr)
+        summary = {
+            "n_solves": found.n_solves + checks,
+            "n_samples": found.n_samples,
+            "level": level,
+            "relative_stderr": found.relative_stderr,
+            "tolerance_met": None if tolerance is None else found.relative_stderr <= tolerance,
+            "quantities": {name: {k: v for k, v in asdict(q).items() if k != "samples"} for name, q in found.quantities.items()},
+            "sobol": {"modes": labels, **indices},
+        }
+        write_json(run.folder / "uq.json", summary)
+        headline = f"The mean field has a standard error of {percent(found.relative_stderr)}, from {summary['n_solves']} solves."
+        if summary["tolerance_met"] is False:
+            headline += " That misses the tolerance: allow more solves, or train a better surrogate."
+        sections = _sections(found, space, headline, level, labels, indices)
+        write_report(run.folder / "report.html", f"{run.name}: statistics", sections)
+        print("", headline, *(part for part in sections[1].parts if isinstance(part, Table) and part.rows), "", sep="\n")
+        run.announce("uq.npz", "uq.json", "report.html")
+        return found
+
+
+def _of_one_solution(function: Callable[..., float], space: Space) -> Callable[[Any], float]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in functions have no signature.
+        return function
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return (lambda u: function(u, space)) if len(required) > 1 else function
+
+
+def _sections(found: Statistics, space: Space, headline: str, level: float, labels: list[str], indices: dict[str, Any]) -> list[Section]:
+    fields = {"mean": found.mean.value, "standard deviation": np.sqrt(found.variance), "standard error of the mean": found.mean.stderr}
+    estimates = []
+    for name, quantity in found.quantities.items():
+        rows = {f"mean of {name}": quantity.mean, **{f"P({name} > {t:g})": e for t, e in quantity.exceedance.items()}}
+        estimates += [[label, *map(float, (e.value, e.low, e.high))] for label, e in rows.items()]
+    parts: list[Any] = [Table(["", "estimate", f"{level:.0%} from", "to"], estimates)]
+    for name, quantity in found.quantities.items():
+        ranks = np.unique(np.geomspace(1, len(quantity.samples), 300).astype(int))
+        tail = figures.Curve("surrogate alone", np.sort(quantity.samples)[-ranks], ranks / len(quantity.samples))
+        marks = figures.Curve("corrected quantiles", list(quantity.quantiles.values()), [1 - p for p in quantity.quantiles], "o")
+        parts.append(figures.curves([tail, marks], name, "probability of exceeding", log="y"))
+    header = ["", *(f"{name}: {kind}" for name in indices for kind in ("first", "total"))]
+    table = Table(header, [[label, *(f"{x[i]:.3f}" for pair in indices.values() for x in pair.values())] for i, label in enumerate(labels)])
+    about = "The share of the variance that each mode of the law explains alone (first) and in all (total), by the surrogate."
+    return [
+        Section("Fields", [headline, figures.fields(space, {title: field.reshape(1, -1) for title, field in fields.items()})]),
+        Section("Quantities", parts if estimates else ["None were declared. Add them to the problem, or pass --quantity."]),
+        Section("Sobol indices", [about, table]),
+    ]

@@ -1,0 +1,3 @@
+model_class: InvertibleOperator
+data:
+  n_snapshots: 2000
