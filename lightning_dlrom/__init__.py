@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_dlrom.callbacks.tails import EigenvalueTails as EigenvalueTails
+    from lightning_dlrom.data.arrays import ArrayDataModule as ArrayDataModule
     from lightning_dlrom.data.generated import ProblemDataModule as ProblemDataModule
     from lightning_dlrom.models.dlrom import DLROM as DLROM
-    from lightning_dlrom.surrogate import load as load
-    from lightning_dlrom.data.arrays import ArrayDataModule as ArrayDataModule
     from lightning_dlrom.models.invertible import InvertibleOperator as InvertibleOperator
     from lightning_dlrom.models.loss import Loss as Loss
+    from lightning_dlrom.surrogate import load as load
     from lightning_dlrom.workflows.run import Run as Run
 
 # Imported on first use, so that `load` and the solver workers never pay for Lightning.

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -65,20 +66,28 @@ class MPIWorkers(Workers):
 
             if MPI.COMM_WORLD.size > 1:
                 return int(MPI.COMM_WORLD.size - 1)
-        raise InputError("MPIWorkers needs mpi4py and 2 ranks or more: mpiexec -n 4 python -m mpi4py.futures -m RECIPE ...")
+        raise InputError(
+            "MPIWorkers needs mpi4py and 2 ranks or more: mpiexec -n 4 python -m mpi4py.futures -m RECIPE ..."
+        )
 
     @contextmanager
     def start(self) -> Iterator[Executor]:
         self.count  # noqa: B018 (raises unless the ranks are there)
         from mpi4py.futures import MPIPoolExecutor
 
-        with MPIPoolExecutor(main=False) as pool:
+        with MPIPoolExecutor(initializer=_forget_arguments, main=False) as pool:
             yield pool
+
+
+def _forget_arguments() -> None:
+    """PETSc would read the command line as its own options."""
+    del sys.argv[1:]
 
 
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed outright."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _forget_arguments()
 
     def watch() -> None:
         while os.getppid() == parent:

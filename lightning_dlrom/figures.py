@@ -91,7 +91,9 @@ class _Painter:
             self.mesh = Triangulation(*field.nodes.T, cells)
             return
         low, high = field.nodes.min(axis=0), field.nodes.max(axis=0)
-        axes = [np.linspace(a, b, 72) if i < 2 else [(a + b) / 2] for i, (a, b) in enumerate(zip(low, high, strict=True))]
+        axes = [
+            np.linspace(a, b, 72) if i < 2 else [(a + b) / 2] for i, (a, b) in enumerate(zip(low, high, strict=True))
+        ]
         self.pixels = evaluation(field, np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, dimension))
 
     def draw(self, axes: Any, values: Array) -> None:

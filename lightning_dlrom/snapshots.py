@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -17,7 +17,9 @@ from lightning_dlrom.spectra import Spectrum, pod
 Split = Literal["train", "val", "calibration", "test"]
 
 BLOCK_VALUES = 2**21
+IN_MEMORY_BYTES = 2**29
 MIN_SNAPSHOTS = 3
+TINY = 1e-37
 
 
 class Rows(Protocol):
@@ -81,12 +83,14 @@ class Side:
         space: Their space.
         splits: The increasing indices of each split.
         symmetries: Maps of flat rows that give further training samples.
+        logged: The dofs at which `blocks` gives the logarithm, if any.
     """
 
     rows: Rows
     space: Space
     splits: dict[Split, Indices]
     symmetries: list[Callable[[Array], Array]] = field(default_factory=list)
+    logged: Indices | None = None
     _spectra: dict[tuple[int, bool], Spectrum] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, indices: Indices) -> Array:
@@ -99,14 +103,35 @@ class Side:
         indices = self.splits[split]
         for start in range(0, len(indices), size):
             block = self.take(indices[start : start + size])
-            yield block
+            yield self.warp(block)
             if augmented:
-                yield from (symmetry(block) for symmetry in self.symmetries)
+                yield from (self.warp(symmetry(block)) for symmetry in self.symmetries)
+
+    def warp(self, rows: Array, inverse: bool = False) -> Array:
+        """Rows with the logarithm taken, or undone, at the `logged` dofs."""
+        if self.logged is None:
+            return rows
+        rows = rows.copy()
+        rows[:, self.logged] = np.exp(rows[:, self.logged]) if inverse else np.log(rows[:, self.logged].clip(TINY))
+        return rows
+
+    @cached_property
+    def unskewed(self) -> "Side":
+        """This side with the logarithm of each field that is positive and skewed, as lognormal ones are.
+
+        The logarithm of such a field needs far fewer modes. If there is none, the result is this side itself.
+        """
+        block = next(self.blocks("train", size=max(256, BLOCK_VALUES // self.space.size) if self.space.size < 2**15 else 32))
+        logged = [field.dofs.ravel() for field in self.space.fields.values() if _is_lognormal(block[:, field.dofs.ravel()])]
+        if logged:
+            lowest = np.min([rows.min(axis=0) for rows in self.blocks("train")], axis=0)
+            logged = [dofs for dofs in logged if lowest[dofs].min() > 1e6 * TINY]
+        return replace(self, logged=np.concatenate(logged)) if logged else self
 
     @cached_property
     def mean(self) -> Array:
         """The mean of the training split."""
-        first = self.take(self.splits["train"][:1])[0]
+        first = next(self.blocks("train", size=1))[0]
         # Summing differences keeps the digits under a large offset, and a constant exactly constant.
         return first + sum((block - first).sum(axis=0) for block in self.blocks("train")) / len(self.splits["train"])
 
@@ -120,24 +145,32 @@ class Side:
 
         It is uncentred and in the space's own norm, unless `scaled` asks for the centred `frame`.
         """
-        known = [s for (asked, kind), s in self._spectra.items() if kind == scaled and (asked >= rank or s.rank < asked)]
+        known = [
+            s for (asked, kind), s in self._spectra.items() if kind == scaled and (asked >= rank or s.rank < asked)
+        ]
         if not known:
-            known = [self.pod(self.frame, rank, augmented=False) if scaled else self._uncentred(rank)]
+            known = [self.pod(self.frame, rank) if scaled else self._uncentred(rank)]
             self._spectra[rank, scaled] = known[0]
         return known[0].truncated(rank)
 
     def _uncentred(self, rank: int) -> Spectrum:
         return pod(lambda: self.blocks("train"), self.space.gram, rank)
 
-    def pod(self, frame: Frame, rank: int, tolerance: float = 0.0, least: int = 0, augmented: bool = True) -> Spectrum:
-        """The POD of the training split, by default with its symmetric images, in a frame."""
+    def pod(self, frame: Frame, rank: int) -> Spectrum:
+        """The POD in a frame, of as many training samples as that rank needs; symmetric images fill a shortfall."""
+        train, wanted = self.splits["train"], max(2048, 32 * rank)
+        some = replace(self, splits={"train": train[:: max(1, len(train) // wanted)]})
+        some.symmetries = self.symmetries[: max(0, -(-wanted // len(train)) - 1)]
 
         def blocks() -> Iterator[Array]:
-            for block in self.blocks("train", augmented):
+            for block in some.blocks("train", augmented=True):
                 shifted = block - frame.offset
                 yield np.divide(shifted, frame.unit, out=shifted)
 
-        return pod(blocks, frame.gram, rank, tolerance, least)
+        if 8 * self.space.size * len(some.splits["train"]) * (1 + len(some.symmetries)) > IN_MEMORY_BYTES:
+            return pod(blocks, frame.gram, rank)
+        held = list(blocks())
+        return pod(lambda: held, frame.gram, rank)
 
     @cached_property
     def frame(self) -> Frame:
@@ -203,6 +236,15 @@ class Snapshots:
             "train": hashlib.sha256(train.astype(np.int64).tobytes()).hexdigest()[:16],
             "sketches": [sketch(side.take(some) - side.take(some[:1])) + sketch(side.mean) for side in sides],
         }
+
+
+def _is_lognormal(values: Array) -> bool:
+    def skewness(x: Array) -> float:
+        centred = x - x.mean(axis=0)
+        centred /= centred.std() or 1.0
+        return float(np.mean(centred * centred * centred))
+
+    return len(values) >= 20 and values.min() > 0 and skewness(values) > max(0.4, 2 * abs(skewness(np.log(values))))
 
 
 def sketch(values: Array) -> list[float]:

@@ -71,7 +71,7 @@ def eigenpairs(
         covariance: The map X ↦ CX.
         gram: M.
         total: The trace of CM.
-        span: Columns that span the leading modes. They may be linearly dependent.
+        span: Columns that span the leading modes. They may be linearly dependent, and are overwritten.
     """
     basis = np.eye(gram.shape[0]) if span is None else _orthonormal(span)
     weighted = gram @ basis
@@ -83,11 +83,11 @@ def eigenpairs(
 
 
 def _orthonormal(columns: Array) -> Array:
-    basis: Array = scipy.linalg.qr(columns, mode="economic", check_finite=False)[0]
+    basis: Array = scipy.linalg.qr(columns, mode="economic", overwrite_a=True, check_finite=False)[0]
     return basis
 
 
-def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, tolerance: float = 0.0, least: int = 0) -> Spectrum:
+def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int) -> Spectrum:
     """The uncentred POD of snapshots that arrive in blocks of rows.
 
     Randomized subspace iteration: it forms neither a dofs × dofs nor a snapshots × snapshots matrix.
@@ -97,37 +97,35 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int, to
         blocks: Starts a pass over the snapshots.
         gram: M.
         rank: The most modes to return.
-        tolerance: Stop at the first rank whose tail is within this share of √total.
-        least: But not before this rank.
 
     >>> snapshots = np.array([[3.0, 0.0], [0.0, 1.0]])
     >>> pod(lambda: [snapshots], sp.eye_array(2, format="csr"), rank=2).values.round(12)
     array([4.5, 0.5])
     """
-    size, count, energy = gram.shape[0], 0, 0.0
+    size, count, energy, rng = gram.shape[0], 0, 0.0, np.random.default_rng(0)
+    span = np.zeros((size, min(rank + max(16, rank // 8), size)), order="F")
     for rows in blocks():
         count += len(rows)
-        energy += np.einsum("ij,ji->", rows, gram @ rows.T)
+        columns = np.ascontiguousarray(rows.T)
+        energy += np.vdot(columns, gram @ columns)
+        span = _add_product(span, rows, rng.standard_normal((len(rows), span.shape[1])))
 
     def covariance(columns: Array) -> Array:
-        result = np.zeros_like(columns)
+        result = np.zeros(columns.shape, order="F")
         for rows in blocks():
-            result += rows.T @ (rows @ columns)
-        return result / count
+            result = _add_product(result, rows, rows @ columns / count)
+        return result
 
-    rng = np.random.default_rng(0)
-    # Smooth data are done after one small attempt, so try that before the full rank.
-    for attempt in sorted({min(rank, max(64, least)), rank}) if tolerance else [rank]:
-        width = min(attempt + max(16, attempt // 8), size, count)
-        span = sum(rows.T @ rng.standard_normal((len(rows), width)) for rows in blocks())
-        span = np.asarray(span)
-        if width < min(size, count):
-            span = covariance(gram @ _orthonormal(span))
-        spectrum = eigenpairs(covariance, gram, energy / count, span).truncated(attempt)
-        needed = max(least, spectrum.rank_for(tolerance)) if tolerance else spectrum.rank
-        if needed < attempt:
-            break
-    return spectrum.truncated(needed)
+    span = span[:, :count]
+    if span.shape[1] < min(size, count):
+        span = gram @ _orthonormal(span)
+        span = covariance(span)
+    return eigenpairs(covariance, gram, energy / count, span).truncated(rank)
+
+
+def _add_product(total: Array, rows: Array, weights: Array) -> Array:
+    """total + rowsᵀ weights, in place: on a large mesh a temporary of that size is costly."""
+    return scipy.linalg.blas.dgemm(1.0, rows.T, weights, 1.0, total, overwrite_c=True)
 
 
 def slope(values: Array, dimensions: Array | None = None) -> float | None:

@@ -19,18 +19,19 @@ class Darcy(FiredrakeProblem):
     Args:
         cells: Cells along each side.
         kernel: The covariance of μ; exp(−|x − y|²) by default.
+        field: Any other law of μ, in place of a Gaussian field with that kernel.
     """
 
     stand_in = DarcyStandIn()
 
-    def __init__(self, cells: int = 50, kernel: Kernel | None = None) -> None:
-        self.cells, self.kernel = cells, kernel
+    def __init__(self, cells: int = 50, kernel: Kernel | None = None, field: Law | None = None) -> None:
+        self.cells, self.kernel, self.field = cells, kernel, field
 
     def mesh(self) -> Any:
         return fd.UnitSquareMesh(self.cells, self.cells, comm=fd.COMM_SELF)
 
     def law(self) -> Law:
-        return GaussianField(self.kernel)
+        return self.field or GaussianField(self.kernel)
 
     def residual(self, u: Any, v: Any, mu: Any) -> Any:
         return fd.exp(mu) * fd.inner(fd.grad(u), fd.grad(v)) * fd.dx(degree=2) - 10 * v * fd.dx

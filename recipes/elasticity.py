@@ -28,7 +28,9 @@ class Elasticity(FiredrakeProblem):
         self.spacing, self.poisson = spacing, poisson
 
     def mesh(self) -> Any:
-        return mesh_from_arrays(*plate_with_hole(self.spacing), boundaries={1: lambda x: x[:, 0] < 1e-9, 2: lambda x: x[:, 0] > 1 - 1e-9})
+        return mesh_from_arrays(
+            *plate_with_hole(self.spacing), boundaries={1: lambda x: x[:, 0] < 1e-9, 2: lambda x: x[:, 0] > 1 - 1e-9}
+        )
 
     def output_space(self, mesh: Any) -> Any:
         return fd.VectorFunctionSpace(mesh, "CG", 1, name="displacement")

@@ -96,7 +96,9 @@ class SemilinearStandIn(StandIn):
         from lightning_dlrom.spaces.laplace import with_h1_norm
 
         if mesh_file is not None:
-            raise InputError("The embedded semilinear solver has its own mesh. Leave out --data.mesh, or use Firedrake.")
+            raise InputError(
+                "The embedded semilinear solver has its own mesh. Leave out --data.mesh, or use Firedrake."
+            )
         h, first = 1 / problem.cells, np.arange(problem.cells)
         space = Space.p1(np.linspace(0, 1, problem.cells + 1)[:, None], np.stack([first, first + 1], axis=1))
         # Three Gauss points integrate the quartic terms exactly.

@@ -70,7 +70,10 @@ class Advice:
 
 
 def advise(
-    snapshots: Snapshots, tolerance: float, measure: Measure = "normalized", solve: Callable[[Array], Array] | None = None
+    snapshots: Snapshots,
+    tolerance: float,
+    measure: Measure = "normalized",
+    solve: Callable[[Array], Array] | None = None,
 ) -> Advice:
     """The smallest n at which a bound on the autoencoder's error meets the tolerance.
 
@@ -142,11 +145,13 @@ def _measured_bound(
     snapshots: Snapshots, solve: Callable[[Array], Array], tolerance: float, measure: Measure, largest: int
 ) -> dict[int, float]:
     """E‖G(μ) − G(μₙ)‖ for the n-term KL truncation μₙ, at the n that a bisection visits."""
-    inputs, outputs = snapshots.inputs, snapshots.outputs
+    inputs, outputs = snapshots.inputs.unskewed, snapshots.outputs
     held_out = inputs.splits["val"][:BOUND_SAMPLES]
-    mu, u, frame = inputs.take(held_out), outputs.take(held_out), inputs.frame
+    mu, u, frame = inputs.warp(inputs.take(held_out)), outputs.take(held_out), inputs.frame
     spectrum = inputs.spectrum(max(largest, 64), scaled=True)
-    norm = (lambda rows: outputs.space.norm(rows * outputs.frame.weights)) if measure == "centered" else outputs.space.norm
+    norm = (
+        (lambda rows: outputs.space.norm(rows * outputs.frame.weights)) if measure == "centered" else outputs.space.norm
+    )
     size = norm(u - outputs.mean if measure == "centered" else u).mean() or 1.0
     found: dict[int, float] = {}
     low, high = 0, largest + 1
@@ -154,7 +159,7 @@ def _measured_bound(
         n = (low + high) // 2 if found else largest
         truncated = frame.offset + frame.unit * spectrum.truncated(n).project((mu - frame.offset) / frame.unit)
         # A truncation can leave the law's range, so keep it within what the solver has been shown to take.
-        error = norm(u - solve(truncated.clip(mu.min(), mu.max()))).mean() / size
+        error = norm(u - solve(inputs.warp(truncated.clip(mu.min(), mu.max()), inverse=True))).mean() / size
         if not np.isfinite(error):
             break
         found[n] = float(error)

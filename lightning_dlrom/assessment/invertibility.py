@@ -39,7 +39,9 @@ class Invertibility:
 
         def between(a: Array, b: Array) -> Array:
             products = a @ (space.gram @ b.T)
-            return (np.add.outer(products.diagonal(), products.diagonal()) - products - products.T)[np.triu_indices(len(a), 1)]
+            return (np.add.outer(products.diagonal(), products.diagonal()) - products - products.T)[
+                np.triu_indices(len(a), 1)
+            ]
 
         apart = between(x, x)
         distinct = apart > 1e-10 * apart.max(initial=0.0)
@@ -47,13 +49,18 @@ class Invertibility:
             raise InputError("Estimating a map's constants needs at least two different inputs.")
         ratios = np.sqrt(between(y, y)[distinct].clip(0) / apart[distinct])
 
-        spectrum = pod(lambda: [x], space.gram, 64, 1e-6)
+        spectrum = pod(lambda: [x], space.gram, 64)
+        spectrum = spectrum.truncated(spectrum.rank_for(1e-6))
         before, after = spectrum.coefficients(x), spectrum.coefficients(y)
         leading, trailing = max(1, min(8, len(x) // 10)), slice(spectrum.rank // 2, None)
         slopes = before[:, :leading].T @ y / (before[:, :leading] ** 2).sum(axis=0)[:, None]
         weakest = np.sqrt(np.linalg.eigvalsh(slopes @ (space.gram @ slopes.T))[0].clip(0))
         # With few modes in all, every map is identity plus compact.
-        remainder = np.linalg.norm((after - before)[:, trailing]) / np.linalg.norm(before[:, trailing]) if spectrum.rank >= 16 else 0.0
+        remainder = (
+            np.linalg.norm((after - before)[:, trailing]) / np.linalg.norm(before[:, trailing])
+            if spectrum.rank >= 16
+            else 0.0
+        )
         monotonicity = (between(x, y)[distinct] / apart[distinct]).min()
         return cls(*map(float, (monotonicity, ratios.min(), ratios.max(), weakest, remainder)))
 

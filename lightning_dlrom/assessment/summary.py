@@ -25,7 +25,9 @@ def tail_curves(tails: Tails) -> list[Curve]:
     found = []
     if len(tails.input) and len(tails.output) and tails.input[0] > 0:
         scaled = tails.input * tails.output[0] / tails.input[0]
-        found.append(Curve(labelled("input tail (scaled)", tails.input_slope), np.arange(len(scaled)) + 1, scaled, "--"))
+        found.append(
+            Curve(labelled("input tail (scaled)", tails.input_slope), np.arange(len(scaled)) + 1, scaled, "--")
+        )
     return [*found, Curve(labelled("output tail", tails.output_slope), np.arange(len(tails.output)) + 1, tails.output)]
 
 

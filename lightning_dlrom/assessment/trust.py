@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from lightning_dlrom.assessment.errors import on_arrays
-from lightning_dlrom.nn.bases import Analysis
+from lightning_dlrom.nn.bases import Analysis, reading
 from lightning_dlrom.nn.guard import Guard
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.surrogate import Surrogate
@@ -16,8 +16,9 @@ MODES = 24
 PROJECTIONS = 8
 
 
-def fit_guard(inputs: Side) -> Guard:
+def fit_guard(raw: Side) -> Guard:
     """A guard that passes every training and validation input, with a margin."""
+    inputs = raw.unskewed
     frame, size, count = inputs.frame, inputs.space.size, len(inputs.splits["train"])
     if inputs.space.element == "parameters":
         matrix, modes = np.eye(size), size
@@ -31,17 +32,15 @@ def fit_guard(inputs: Side) -> Guard:
         rest -= weighted @ (spectrum.modes.T @ rest)
         matrix = np.hstack([np.zeros((size, 1)), weighted / np.sqrt(spectrum.values), rest / np.sqrt(PROJECTIONS)])
         modes = spectrum.rank + 1
-    guard = Guard(Analysis(matrix, frame.offset, frame.unit), modes)
+    guard = Guard(reading(Analysis(matrix, frame.offset, frame.unit), inputs.logged, size), modes)
     scores = on_arrays(guard.scores)
-    seen = np.concatenate([scores(block) for split in ("train", "val") for block in inputs.blocks(split)])
+    seen = np.concatenate([scores(block) for split in ("train", "val") for block in raw.blocks(split)])
     margin = 1 + 1.5 / np.log(len(seen) + 1)
     guard.limits = torch.tensor(margin**2 * seen.max(axis=0) + 1e-8, dtype=torch.float32)
     return guard
 
 
-def calibrated(
-    network: nn.Module, snapshots: Snapshots, kind: type[Surrogate] = Surrogate, **info: Any
-) -> Surrogate:
+def calibrated(network: nn.Module, snapshots: Snapshots, kind: type[Surrogate] = Surrogate, **info: Any) -> Surrogate:
     """The surrogate of a network on the CPU, with conformal scores from the calibration split alone."""
     outputs = snapshots.outputs
     typical = np.sqrt(np.mean(outputs.mean**2 + outputs.frame.unit**2))

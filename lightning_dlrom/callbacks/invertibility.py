@@ -28,9 +28,17 @@ class InvertibilityMonitor(PytorchLightningOnly, Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         inputs = pl_module.snapshots.inputs
-        self._log(trainer, "model", Invertibility.of_map(on_arrays(pl_module, pl_module.device), next(inputs.blocks("train")), inputs.space))
+        self._log(
+            trainer,
+            "model",
+            Invertibility.of_map(on_arrays(pl_module, pl_module.device), next(inputs.blocks("train")), inputs.space),
+        )
 
     def _log(self, trainer: Trainer, name: str, estimate: Invertibility) -> None:
         self.estimates[name] = estimate
         if trainer.is_global_zero:
-            log_results(trainer.loggers, trainer.global_step, {f"invertibility/{name}/{k}": x for k, x in asdict(estimate).items()})
+            log_results(
+                trainer.loggers,
+                trainer.global_step,
+                {f"invertibility/{name}/{k}": x for k, x in asdict(estimate).items()},
+            )

@@ -33,7 +33,11 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 @contextmanager
 def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[WandbLogger | None]:
     """A logger whose run lies in `folder`. If W&B cannot be reached, the run goes on offline."""
-    asked = mode if mode != "auto" else os.environ.get("WANDB_MODE") or ("online" if "WANDB_SWEEP_ID" in os.environ else "offline")
+    asked = (
+        mode
+        if mode != "auto"
+        else os.environ.get("WANDB_MODE") or ("online" if "WANDB_SWEEP_ID" in os.environ else "offline")
+    )
     if asked == "disabled":
         yield None
         return
@@ -54,7 +58,13 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
         )
         project = None if {"WANDB_PROJECT", "WANDB_SWEEP_ID"} & set(os.environ) else "lightning_dlrom"
         return wandb.init(
-            dir=folder, mode=mode, project=project, name=folder.name, config=flattened(config), settings=settings, reinit="create_new"  # type: ignore[arg-type]
+            dir=folder,
+            mode=mode,
+            project=project,
+            name=folder.name,
+            config=flattened(config),
+            settings=settings,
+            reinit="create_new",  # type: ignore[arg-type]
         )
 
     run = None
@@ -65,7 +75,9 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
             run = start("online")
         except wandb.errors.Error as error:
             reason = str(error).partition("\n")[0]
-            log.warning("W&B is offline (%s). Upload later with: wandb sync %s", reason, folder / "wandb" / "latest-run")
+            log.warning(
+                "W&B is offline (%s). Upload later with: wandb sync %s", reason, folder / "wandb" / "latest-run"
+            )
     run = run or start("offline")
     run.define_metric("*", step_metric="trainer/global_step", step_sync=True)
     failed = True
@@ -91,7 +103,9 @@ def log_results(
             import wandb
             from PIL import Image
 
-            media: dict[str, Any] = {key: wandb.Image(Image.open(io.BytesIO(png))) for key, png in (pictures or {}).items()}
+            media: dict[str, Any] = {
+                key: wandb.Image(Image.open(io.BytesIO(png))) for key, png in (pictures or {}).items()
+            }
             for key, (header, rows) in (tables or {}).items():
                 xs, *ys = map(list, zip(*rows, strict=True)) if rows else [[]]
                 media[f"{key}/table"] = wandb.Table(columns=list(header), data=rows)

@@ -41,7 +41,10 @@ def main(problem: type[Any] | None = None, presets: Path | None = None, args: Se
     if place is None:
         asked = bool({"-h", "--help"} & set(args))
         listed = "\n".join(f"  {name:<9} {text}" for name, (_, text) in COMMANDS.items())
-        print(f"usage: {_program()} SUBCOMMAND [options]\n\n{listed}\n\nSUBCOMMAND --help lists its options.", file=sys.stdout if asked else sys.stderr)
+        print(
+            f"usage: {_program()} SUBCOMMAND [options]\n\n{listed}\n\nSUBCOMMAND --help lists its options.",
+            file=sys.stdout if asked else sys.stderr,
+        )
         sys.exit(0 if asked else 2)
 
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -52,7 +55,9 @@ def main(problem: type[Any] | None = None, presets: Path | None = None, args: Se
 
         with warnings.catch_warnings():
             _set_up_messages()
-            cli = CommandLine(args[place], COMMANDS[args[place]][0], problem, presets, _program(), args[:place], args[place + 1 :])
+            cli = CommandLine(
+                args[place], COMMANDS[args[place]][0], problem, presets, _program(), args[:place], args[place + 1 :]
+            )
             cli.execute()
     except DLROMError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -42,8 +42,14 @@ class CommandLine(LightningCLI):
         self.workflow = getattr(import_module(f"lightning_dlrom.workflows.{module}"), command)
         self.needs = inspect.signature(self.workflow).parameters
         self.problem_class, self.presets = problem, presets
-        if problem is None and get_type_hints(self.workflow).get("data") is ProblemDataModule and not {"-h", "--help"} & set(args):
-            raise InputError(f"`{command}` needs a solver. Run it through a recipe, as in `python -m recipes.darcy {command}`.")
+        if (
+            problem is None
+            and get_type_hints(self.workflow).get("data") is ProblemDataModule
+            and not {"-h", "--help"} & set(args)
+        ):
+            raise InputError(
+                f"`{command}` needs a solver. Run it through a recipe, as in `python -m recipes.darcy {command}`."
+            )
         layers, model_class, args = self._layers(command, before, args)
         self.arguments = [*(x for layer in layers for x in ("--config", json.dumps(layer))), *args]
         super().__init__(
@@ -52,7 +58,10 @@ class CommandLine(LightningCLI):
             save_config_callback=None,
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"{program} {command}", "description": (self.workflow.__doc__ or "").partition("\n")[0]},
+            parser_kwargs={
+                "prog": f"{program} {command}",
+                "description": (self.workflow.__doc__ or "").partition("\n")[0],
+            },
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -73,7 +82,9 @@ class CommandLine(LightningCLI):
 
         layers = [self._preset("default")] if "default" in self._preset_names() else []
         if known.ckpt_path is not None:
-            saved = load_tensors(known.ckpt_path, CHECKPOINT, "Give the checkpoints/last.ckpt of a fit.").get("options", {})
+            saved = load_tensors(known.ckpt_path, CHECKPOINT, "Give the checkpoints/last.ckpt of a fit.").get(
+                "options", {}
+            )
             if saved and ("problem" in saved) != (self.problem_class is not None):
                 raise InputError(f"{known.ckpt_path} is from another program. Use the recipe or command of its fit.")
             layers.append({key: saved[key] for key in ("problem", "data", "model", "model_class") if key in saved})
@@ -104,7 +115,9 @@ class CommandLine(LightningCLI):
         others = ", ".join(name for name in self._preset_names() if name != "default") or "none here"
         parser.add_argument("--preset", type=str | None, help=f"A packaged config; repeatable. Choices: {others}.")
         parser.add_argument("--run_dir", type=Path | None, help="The run folder; by default a new one under runs/.")
-        parser.add_argument("--wandb", type=Mode, default="auto", help="auto is offline, unless WANDB_MODE or a sweep agent asks.")
+        parser.add_argument(
+            "--wandb", type=Mode, default="auto", help="auto is offline, unless WANDB_MODE or a sweep agent asks."
+        )
         parser.add_argument("--model_class", choices=MODELS, default=MODELS[0], help="What --model.* configures.")
         if self.problem_class is not None:
             parser.add_class_arguments(self.problem_class, "problem", fail_untyped=False)
@@ -124,7 +137,13 @@ class CommandLine(LightningCLI):
         except ValueError as error:
             raise InputError(str(error)) from error
         name = "dlrom" if self.problem_class is None else self.problem_class.__name__.lower()
-        self.run = Run(self.config["run_dir"], dict(self.config_init["trainer"].items(branches=False)), self.config["wandb"], options, name)
+        self.run = Run(
+            self.config["run_dir"],
+            dict(self.config_init["trainer"].items(branches=False)),
+            self.config["wandb"],
+            options,
+            name,
+        )
 
     def execute(self) -> None:
         """Call the workflow."""

@@ -10,9 +10,9 @@ from lightning_dlrom.data.layout import Geometry, matching_axis, sample_axes
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.readers import Source, read
 from lightning_dlrom.data.readers.source import Samples
-from lightning_dlrom.data.store import IN_MEMORY_BYTES, Store
+from lightning_dlrom.data.store import Store
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.snapshots import Rows, Side, Snapshots, Split, split_by_index
+from lightning_dlrom.snapshots import IN_MEMORY_BYTES, Rows, Side, Snapshots, Split, split_by_index
 from lightning_dlrom.spaces import Indices, Space
 
 # A 95% conformal bound needs 19 snapshots. Below this many in all, training needs them more.
@@ -64,13 +64,19 @@ class ArrayDataModule(SnapshotDataModule):
             )
         geometry = Geometry(self.mesh, self.mass)
         sources = [read(x, role) for x, role in zip(self.given, ("the inputs", "the outputs"), strict=True)]
-        tests = [read(x, f"the test {role}") for x, role in zip(self.given_test, ("inputs", "outputs"), strict=True) if x is not None]
+        tests = [
+            read(x, f"the test {role}")
+            for x, role in zip(self.given_test, ("inputs", "outputs"), strict=True)
+            if x is not None
+        ]
         chosen = [_implied_axis(*pair) for pair in zip(sources, tests, strict=False)] or [None, None]
         chosen = [implied if axis is None else axis for axis, implied in zip(self.axes, chosen, strict=True)]
         axes = sample_axes(sources[0], sources[1], (chosen[0], chosen[1]), geometry.sizes)
 
         own = [Samples([(source, axis)]) for source, axis in zip(sources, axes, strict=True)]
-        both = [Samples([*s.parts, (t, matching_axis(t, s.shape, s.parts[0][1]))]) for s, t in zip(own, tests, strict=False)] or own
+        both = [
+            Samples([*s.parts, (t, matching_axis(t, s.shape, s.parts[0][1]))]) for s, t in zip(own, tests, strict=False)
+        ] or own
         if len(both[0]) != len(both[1]):
             raise InputError(
                 f"The counts of samples differ: {tests[0].name} has {len(both[0]) - len(own[0])} and {tests[1].name} has "
@@ -78,9 +84,13 @@ class ArrayDataModule(SnapshotDataModule):
             )
         for samples in both:
             samples.check_finite()
-        spaces = self.spaces or [geometry.space(samples, is_output) for samples, is_output in zip(own, (False, True), strict=True)]
+        spaces = self.spaces or [
+            geometry.space(samples, is_output) for samples, is_output in zip(own, (False, True), strict=True)
+        ]
         splits = self._splits(len(own[0]), len(both[0]))
-        inputs, outputs = (Side(_rows(samples, space), space, splits) for samples, space in zip(both, spaces, strict=True))
+        inputs, outputs = (
+            Side(_rows(samples, space), space, splits) for samples, space in zip(both, spaces, strict=True)
+        )
         n_parameters = inputs.space.size if inputs.space.element == "parameters" else None
         return Snapshots(inputs, outputs, n_parameters, {"backend": "files", "seed": self.seed})
 
@@ -93,7 +103,9 @@ class ArrayDataModule(SnapshotDataModule):
         if calibration is None:
             calibration = max(0.05 * (1 - test), 20 / count) if count * (1 - test) >= 0.9 * CALIBRATE_FROM else 0.0
         order = np.random.default_rng(self.seed).permutation(count)
-        splits = {name: np.sort(order[at]) for name, at in split_by_index(np.arange(count), test, val, calibration).items()}
+        splits = {
+            name: np.sort(order[at]) for name, at in split_by_index(np.arange(count), test, val, calibration).items()
+        }
         return {**splits, "test": np.arange(count, with_test)} if with_test > count else splits
 
 

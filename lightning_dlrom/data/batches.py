@@ -25,7 +25,9 @@ class TrainingBatches:
         ranks: The number of processes.
     """
 
-    def __init__(self, tensors: Batch, size: int, seed: int, position: Callable[[], int], rank: int, ranks: int) -> None:
+    def __init__(
+        self, tensors: Batch, size: int, seed: int, position: Callable[[], int], rank: int, ranks: int
+    ) -> None:
         self.tensors, self.seed, self.position, self.rank, self.ranks = tensors, seed, position, rank, ranks
         self.count = len(next(iter(tensors.values())))
         self.size = max(1, min(size, self.count // ranks))
@@ -38,7 +40,9 @@ class TrainingBatches:
         for _ in range(len(self)):
             epoch, batch = divmod(self.position(), len(self))
             if self._order is None or self._order[0] != epoch:
-                order = np.resize(np.random.default_rng([self.seed, epoch]).permutation(self.count), self.count + self.ranks)
+                order = np.resize(
+                    np.random.default_rng([self.seed, epoch]).permutation(self.count), self.count + self.ranks
+                )
                 self._order = epoch, torch.from_numpy(order).to(next(iter(self.tensors.values())).device)
             start = (batch * self.ranks + self.rank) * self.size
             rows = self._order[1][start : start + self.size]

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
@@ -32,7 +31,8 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
     indices = store.indices if count is None else store.indices[store.indices < count]
     splits = data.split(indices)
     inputs, outputs = (
-        Side(store.rows(key, indices), space, splits) for key, space in zip(("inputs", "outputs"), store.spaces, strict=True)
+        Side(store.rows(key, indices), space, splits)
+        for key, space in zip(("inputs", "outputs"), store.spaces, strict=True)
     )
     some = store.witnesses()
     origin = {
@@ -139,7 +139,12 @@ class ProblemDataModule(SnapshotDataModule):
                 snapshots.outputs.symmetries.append(maps[1])
             else:
                 holder = "mesh" if maps is None else "solver"
-                log.warning("Symmetry %d of %s is not used: the %s does not have it.", number, type(self.problem).__name__, holder)
+                log.warning(
+                    "Symmetry %d of %s is not used: the %s does not have it.",
+                    number,
+                    type(self.problem).__name__,
+                    holder,
+                )
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:
@@ -152,7 +157,9 @@ class ProblemDataModule(SnapshotDataModule):
         origin = surrogate.info["origin"]
         witness = [rows[:solves] for rows in origin.get("witness", {}).values()]
         with self.solver() as pool:
-            spaces = zip((pool.input_space, pool.output_space), (surrogate.input_space, surrogate.output_space), strict=True)
+            spaces = zip(
+                (pool.input_space, pool.output_space), (surrogate.input_space, surrogate.output_space), strict=True
+            )
             if any(ours.digest != theirs.digest for ours, theirs in spaces):
                 other = "another mesh"
             elif not witness:

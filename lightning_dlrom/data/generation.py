@@ -42,7 +42,9 @@ def reproduces(pool: SolverPool, inputs: Array, outputs: Array, tolerance: float
     # A field that is zero but for round-off cannot be reproduced relative to its own size.
     noise = 1e-13 * np.abs(outputs).max(axis=1)
     return all(
-        (np.abs(solved - outputs)[:, dofs].max(axis=1) <= tolerance * np.abs(outputs[:, dofs]).max(axis=1) + noise).all()
+        (
+            np.abs(solved - outputs)[:, dofs].max(axis=1) <= tolerance * np.abs(outputs[:, dofs]).max(axis=1) + noise
+        ).all()
         for dofs in parts
     )
 

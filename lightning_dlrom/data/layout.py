@@ -30,7 +30,9 @@ def _axes(source: Source, chosen: int | None) -> list[int]:
     return [axis for axis in sorted({0, dimensions - 1}) if source.shape[axis] > 1] or [0]
 
 
-def sample_axes(inputs: Source, outputs: Source, chosen: tuple[int | None, int | None], dofs: set[int]) -> tuple[int, int]:
+def sample_axes(
+    inputs: Source, outputs: Source, chosen: tuple[int | None, int | None], dofs: set[int]
+) -> tuple[int, int]:
     """The sample axis of the inputs and of the outputs.
 
     Args:
@@ -39,11 +41,18 @@ def sample_axes(inputs: Source, outputs: Source, chosen: tuple[int | None, int |
         chosen: The axes that the user gave, if any.
         dofs: Sizes that the mesh or mass matrix allows for an output, if there is one.
     """
-    pairs = [(a, b) for a in _axes(inputs, chosen[0]) for b in _axes(outputs, chosen[1]) if inputs.shape[a] == outputs.shape[b]]
+    pairs = [
+        (a, b)
+        for a in _axes(inputs, chosen[0])
+        for b in _axes(outputs, chosen[1])
+        if inputs.shape[a] == outputs.shape[b]
+    ]
     shapes = f"{inputs.name} has shape {inputs.shape} and {outputs.name} has shape {outputs.shape}"
     if not pairs:
         raise InputError(f"The counts of samples differ: {shapes}. Give one output for each input.")
-    fitting = [(a, b) for a, b in pairs if any(holds(outputs.shape[:b] + outputs.shape[b + 1 :], size) for size in dofs)]
+    fitting = [
+        (a, b) for a, b in pairs if any(holds(outputs.shape[:b] + outputs.shape[b + 1 :], size) for size in dofs)
+    ]
     pairs = fitting or pairs
     counts = {inputs.shape[a] for a, _ in pairs}
     # Two arrays of one shape match both ways. Samples come first by convention, unless the values say otherwise.
@@ -66,7 +75,9 @@ def matching_axis(source: Source, shape: tuple[int, ...], preferred: int) -> int
 def _roughness(rows: Array) -> float:
     """About 1 if neighbouring rows are independent, and near 0 if they are alike."""
     spread = rows.var(axis=0).sum()
-    return float((np.diff(rows, axis=0) ** 2).mean(axis=0).sum() / (2 * spread)) if len(rows) > 1 and spread > 0 else 1.0
+    return (
+        float((np.diff(rows, axis=0) ** 2).mean(axis=0).sum() / (2 * spread)) if len(rows) > 1 and spread > 0 else 1.0
+    )
 
 
 def _in_columns(source: Source) -> bool:

@@ -10,9 +10,9 @@ from pytorch_lightning import LightningDataModule
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.data.batches import Batch, EvaluationBatches, TrainingBatches
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split, split_by_index
 from lightning_dlrom.spaces import Indices
-from lightning_dlrom.namespace import PytorchLightningOnly
 
 
 class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
@@ -39,9 +39,15 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
     ) -> None:
         super().__init__()
         if seed < 0 or (batch_size is not None and batch_size < 1):
-            raise InputError(f"The seed must not be negative and the batch size at least 1; got {seed} and {batch_size}.")
+            raise InputError(
+                f"The seed must not be negative and the batch size at least 1; got {seed} and {batch_size}."
+            )
         self.batch_size, self.seed = batch_size, seed
-        self.test_fraction, self.val_fraction, self.calibration_fraction = test_fraction, val_fraction, calibration_fraction
+        self.test_fraction, self.val_fraction, self.calibration_fraction = (
+            test_fraction,
+            val_fraction,
+            calibration_fraction,
+        )
         self.seconds = 0.0
         self._loaded: Snapshots | None = None
 
@@ -63,7 +69,9 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
 
     def split(self, indices: Indices) -> dict[Split, Indices]:
         """The positions of each split among independent samples with these indices."""
-        val, calibration = (0.05 if share is None else share for share in (self.val_fraction, self.calibration_fraction))
+        val, calibration = (
+            0.05 if share is None else share for share in (self.val_fraction, self.calibration_fraction)
+        )
         return split_by_index(indices, self.test_fraction, val, calibration)
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
@@ -91,7 +99,9 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         sides = self.load().inputs, self.load().outputs
         indices = sides[0].splits["test"]
         size = max(16, BLOCK_VALUES // max(side.space.size for side in sides))
-        return EvaluationBatches(lambda rows: [side.take(indices[rows]) for side in sides], len(indices), size, *self._ranks)
+        return EvaluationBatches(
+            lambda rows: [side.take(indices[rows]) for side in sides], len(indices), size, *self._ranks
+        )
 
     def predict_dataloader(self) -> EvaluationBatches:
         return self.test_dataloader()

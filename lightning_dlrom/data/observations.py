@@ -72,7 +72,10 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     values = found["value"]
     deviations = found.get("noise", np.full(len(values), np.nan))
     fallback = DEFAULT_NOISE * np.sqrt(np.mean(values**2)) if noise is None else noise
-    assumed, deviations = noise is None and bool(np.isnan(deviations).any()), np.where(np.isnan(deviations), fallback, deviations)
+    assumed, deviations = (
+        noise is None and bool(np.isnan(deviations).any()),
+        np.where(np.isnan(deviations), fallback, deviations),
+    )
     refuse(~(np.isfinite(deviations) & (deviations > 0)), "the noise must be a positive standard deviation")
 
     points = np.array([found[axis] for axis in axes]).T.reshape(len(values), len(axes))
@@ -109,4 +112,6 @@ def _columns(table: Table, needed: list[str]) -> dict[str, int]:
     if missing and len(free) in (len(missing), len(missing) + ("noise" not in named and not names)):
         return {**named, **dict(zip([*missing, "noise"], free, strict=False))}
     has = ", ".join(table.header) if table.header else f"{len(free)} unnamed columns"
-    raise InputError(f"{table.path} has {has}. Name its columns {', '.join(needed)} and, optionally, noise; remove other numbers.")
+    raise InputError(
+        f"{table.path} has {has}. Name its columns {', '.join(needed)} and, optionally, noise; remove other numbers."
+    )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_dlrom.errors import StorageError
+from lightning_dlrom.snapshots import IN_MEMORY_BYTES
 from lightning_dlrom.spaces import Array, Indices, Space
 from lightning_dlrom.storage import Format
 from lightning_dlrom.storage.hdf5 import read_tree, write_tree
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 SET = Format("snapshot set", 1)
 CHUNK = Format("snapshot chunk", 1)
-IN_MEMORY_BYTES = 2**29
 
 _DAMAGED_SET = "Move its folder away, and the set will be solved again."
 _DAMAGED_CHUNK = "Delete that one file, and its samples will be solved again."

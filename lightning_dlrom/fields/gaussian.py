@@ -48,7 +48,7 @@ class GaussianField(Law):
         dense = space.size <= DENSE_DOFS
         factor = self._factor(points, 256 if dense else min(MAX_RANK, 2**26 // space.size))
         if factor is not None:
-            return eigenpairs(lambda x: factor.T @ (factor @ x), gram, total, factor.T)
+            return eigenpairs(lambda x: factor.T @ (factor @ x), gram, total, factor.T.copy())
         if not dense:
             return None
         matrix = self._covariance(points[:, None], points[None])
@@ -103,7 +103,9 @@ class GaussianField(Law):
 
 
 def _indefinite() -> InputError:
-    return InputError("The kernel is not positive semi-definite on this mesh, so it is no covariance. Check its formula.")
+    return InputError(
+        "The kernel is not positive semi-definite on this mesh, so it is no covariance. Check its formula."
+    )
 
 
 def _canonical(spectrum: Spectrum) -> Array:

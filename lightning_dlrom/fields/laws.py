@@ -51,7 +51,9 @@ def evaluate(profile: Profile, space: Space) -> Array:
     """The profile's value at each dof."""
     values = np.asarray(profile(space.coordinates) if callable(profile) else profile, dtype=np.float64)
     if values.shape not in ((), (space.size,)) or not np.isfinite(values).all():
-        raise InputError(f"A mean must give one finite value for each of {space.size} points; got shape {values.shape}.")
+        raise InputError(
+            f"A mean must give one finite value for each of {space.size} points; got shape {values.shape}."
+        )
     return np.broadcast_to(values, space.size).copy()
 
 

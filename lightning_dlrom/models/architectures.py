@@ -55,7 +55,11 @@ class FullSpace(Architecture):
         inputs, outputs = snapshots.inputs.space, snapshots.outputs.space
         maps = Reshape(inputs.shape, dtype), Reshape(outputs.shape, dtype), Reshape((outputs.size,), dtype)
         networks = Networks(self.encoder, self.decoder, self.reduced_map, SquaredNorm(outputs.gram, dtype), latent_dim)
-        return Codec(*maps, np.ones(outputs.size), None), networks.to(dtype), Plan(steps=5000, batch_size=32, lr=1e-3, preconditioned=False)
+        return (
+            Codec(*maps, np.ones(outputs.size), None),
+            networks.to(dtype),
+            Plan(steps=5000, batch_size=32, lr=1e-3, preconditioned=False),
+        )
 
 
 def _example(side: Side) -> torch.Tensor:

@@ -141,7 +141,9 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
 
     def _trained_snapshots(self) -> Snapshots:
         if self.snapshots is None or self._identity is None:
-            raise InputError("The model has no snapshots yet. Fit it, or call model.build(datamodule) after loading it.")
+            raise InputError(
+                "The model has no snapshots yet. Fit it, or call model.build(datamodule) after loading it."
+            )
         return self.snapshots
 
     def setup(self, stage: str) -> None:
@@ -159,7 +161,11 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         parameters = [p for p in self.networks.parameters() if p.requires_grad]
         if self.make_optimizer is None:
             # SOAP needs whole matrices, and pays off on small ones.
-            kind = SOAP if self.plan.preconditioned and not isinstance(self.trainer.strategy, Sharded) else torch.optim.AdamW
+            kind = (
+                SOAP
+                if self.plan.preconditioned and not isinstance(self.trainer.strategy, Sharded)
+                else torch.optim.AdamW
+            )
             optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay)
         else:
             optimizer = self.make_optimizer(parameters)
@@ -184,7 +190,9 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             # Clocks differ, and every rank must take the same step.
             progress = self.trainer.strategy.broadcast(max(progress, elapsed / max(elapsed + remaining, 1e-9)))
         progress = min(progress, 1.0)
-        decay = {"linear": 1 - progress, "cosine": math.cos(math.pi * progress / 2) ** 2, "constant": 1.0}[self.schedule]
+        decay = {"linear": 1 - progress, "cosine": math.cos(math.pi * progress / 2) ** 2, "constant": 1.0}[
+            self.schedule
+        ]
         warm_up = min(1.0, (self.global_step + 1) / 20) if self.make_optimizer is None else 1.0
         for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * decay * warm_up

@@ -55,7 +55,9 @@ class Compressed(Architecture):
         y = applied(packer, outputs, "train")
         chart = Chart(y, basis.gain)
         count = snapshots.count("train") * (1 + len(outputs.symmetries))
-        width = self.width or (256 if n >= 96 or rank > 256 else 128 if n >= LARGE_LATENT else 96 if count > 200 else 48)
+        width = self.width or (
+            256 if n >= 96 or rank > 256 else 128 if n >= LARGE_LATENT else 96 if count > 200 else 48
+        )
         encoder, decoder = self._autoencoder(n, rank, width, surface)
         encoder, decoder = nn.Sequential(chart, encoder), nn.Sequential(decoder, InverseChart(chart))
 
@@ -69,7 +71,11 @@ class Compressed(Architecture):
             reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
             plan = Plan(steps=min(6000, max(1500, 6 * count)), batch_size=256 if count > 4000 else 128, lr=5e-3)
         networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
-        return Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset), networks.to(dtype), plan
+        return (
+            Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset),
+            networks.to(dtype),
+            plan,
+        )
 
     def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
         if self.output_rank is not None:

@@ -67,7 +67,9 @@ class DLROM(SurrogateModule):
         snapshots: Snapshots = data.load()
         latent_dim = self.architecture.fixed_latent_dim(snapshots)
         if latent_dim is not None and self.requested_dim not in ("auto", latent_dim):
-            raise InputError(f"The encoder gives {latent_dim} numbers, but latent_dim is {self.requested_dim}. Set it so.")
+            raise InputError(
+                f"The encoder gives {latent_dim} numbers, but latent_dim is {self.requested_dim}. Set it so."
+            )
         if latent_dim is None and self.requested_dim == "auto":
             self.advice = advice = data.advise(AUTO_TOLERANCE, "centered")
             latent_dim = self.architecture.advised(advice)
@@ -100,7 +102,9 @@ class DLROM(SurrogateModule):
                     outside = (whole**2 - y.square().sum(dim=1).numpy()).clip(0)
                 found = codec.reader(torch.from_numpy(mu).to(device)).cpu(), y, norm, deviation, outside
                 for name, values in zip(pieces, found, strict=True):
-                    pieces[name].append(torch.as_tensor(values).to(torch.float64 if name in ("norm", "deviation") else dtype))
+                    pieces[name].append(
+                        torch.as_tensor(values).to(torch.float64 if name in ("norm", "deviation") else dtype)
+                    )
         batch = {name: torch.cat(values) for name, values in pieces.items()}
         factors = self.loss.factors(batch["norm"].numpy(), batch["deviation"].numpy(), 1 / weights.mean())
         batch["factors"] = torch.from_numpy(factors).to(dtype)
@@ -156,7 +160,9 @@ class DLROM(SurrogateModule):
 
     def surrogate(self) -> Surrogate:
         network = self.copy_of(self.codec.reader, *self.networks.rom, self.codec.writer)
-        return calibrated(network, self._trained_snapshots(), method=self.architecture.method, latent_dim=self.latent_dim)
+        return calibrated(
+            network, self._trained_snapshots(), method=self.architecture.method, latent_dim=self.latent_dim
+        )
 
     def _own_classes(self) -> list[type[nn.Module]]:
         given = [value for value in vars(self.architecture).values() if isinstance(value, nn.Module)]

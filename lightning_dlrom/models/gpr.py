@@ -113,7 +113,9 @@ def _maximise_likelihood(process: GaussianProcess, x: Tensor, targets: Tensor) -
         assert point.grad is not None
         return float(value + pull.detach()), point.grad.numpy()
 
-    best = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 80}).x
+    best = scipy.optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 80}
+    ).x
     assign(torch.tensor(best))
     for name in ("log_scales", "log_bends", "shifts", "log_linear"):
         setattr(process, name, nn.Parameter(getattr(process, name).clone(), requires_grad=False))

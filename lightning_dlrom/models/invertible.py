@@ -75,7 +75,7 @@ class InvertibleOperator(SurrogateModule):
         self,
         latent_dim: int = 16,
         basis: Literal["kl", "pod", "laplacian"] = "pod",
-        layers: Layers = Layers(),  # noqa: B008 (it is frozen)
+        layers: Layers = Layers(),
         reflection: bool = False,
         linear: bool = False,
         pointwise: bool = False,
@@ -98,7 +98,9 @@ class InvertibleOperator(SurrogateModule):
         size = modes.shape[1]
         width = max(size + size % 2, 2 * -(-(layers.width or 2 * size) // 2))
         scale = 0.3 * float(np.sqrt(np.mean(snapshots.inputs.norms**2)))
-        residual = ResidualLayers(Contractions(layers.count, size, width, layers.depth, layers.delta, scale, layers.activation))
+        residual = ResidualLayers(
+            Contractions(layers.count, size, width, layers.depth, layers.delta, scale, layers.activation)
+        )
         placed = [*([Householder()] * self.reflection), residual, *([PositiveLinear(size, layers.delta)] * self.linear)]
         for block in placed:
             block.place(modes[:, :1] if isinstance(block, Householder) else modes, space.gram)
@@ -139,7 +141,9 @@ class InvertibleOperator(SurrogateModule):
         x, u = (np.concatenate(blocks) for blocks in zip(*snapshots.blocks(split, split == "train"), strict=True))
         norm, deviation = (snapshots.outputs.space.norm(rows) for rows in (u, u - snapshots.outputs.mean))
         arrays = {"x": x, "u": u, "factors": Loss().factors(norm, deviation, 1.0), "norm": norm, "deviation": deviation}
-        return {name: torch.from_numpy(array).to(next(self.networks.parameters()).dtype) for name, array in arrays.items()}
+        return {
+            name: torch.from_numpy(array).to(next(self.networks.parameters()).dtype) for name, array in arrays.items()
+        }
 
     def _squared_errors(self, batch: Batch) -> Tensor:
         # Low precision would break the orthogonality that the certificate rests on.
@@ -170,4 +174,6 @@ class InvertibleOperator(SurrogateModule):
                 # Training rounded the basis to its own precision. The certificate needs it orthonormal again.
                 modes, gram = block.basis.numpy(), snapshots.inputs.space.gram
                 block.place(modes @ np.linalg.inv(np.linalg.cholesky(modes.T @ (gram @ modes))).T, gram)
-        return calibrated(network, snapshots, InvertibleSurrogate, method="invertible operator", latent_dim=self.latent_dim)
+        return calibrated(
+            network, snapshots, InvertibleSurrogate, method="invertible operator", latent_dim=self.latent_dim
+        )

@@ -9,7 +9,7 @@ from torch import nn
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import Plan
 from lightning_dlrom.models.reduction import Basis
-from lightning_dlrom.nn.bases import Analysis, Channels
+from lightning_dlrom.nn.bases import Analysis, Channels, reading
 from lightning_dlrom.nn.local import GridMap
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Indices, Space
@@ -54,7 +54,7 @@ class LocalMap:
         if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
             return None
         count = snapshots.count("train") * (1 + len(snapshots.inputs.symmetries))
-        modes = snapshots.inputs.spectrum(64, scaled=True).rank_for(0.3)
+        modes = snapshots.inputs.unskewed.spectrum(64, scaled=True).rank_for(0.3)
         if modes < 24 or count > 200 * modes:
             return None
         grid = inputs[0]
@@ -70,7 +70,8 @@ class LocalMap:
             raise InputError("A local map needs inputs and outputs on one even 1D or 2D grid. Set `local` to null.")
         (grid, given), wanted = inputs, outputs[1]
         # One offset for a whole channel: a shared network must see the same value alike everywhere.
-        frame = snapshots.inputs.frame
+        side = snapshots.inputs.unskewed
+        frame = side.frame
         reader = Channels(given, frame.offset[given].mean(axis=1), frame.unit[given[:, 0]], dtype)
         frame = basis.frame
         shape = (frame.offset[wanted] - frame.offset[wanted].mean(axis=1, keepdims=True)) / frame.unit[wanted]
@@ -78,4 +79,4 @@ class LocalMap:
         to_basis = Analysis(matrix, shape.ravel() * (not self.dilations), np.ones(wanted.size), dtype)
         sizes = self.window, self.stride, self.width, self.depth, tuple(self.dilations)
         network = nn.Sequential(GridMap(grid, (len(given), len(wanted)), *sizes), to_basis)
-        return reader, network, Plan(steps=2000 if self.dilations else 5000, batch_size=32, lr=5e-3)
+        return reading(reader, side.logged, side.space.size), network, Plan(steps=2000 if self.dilations else 5000, batch_size=32, lr=5e-3)

@@ -53,7 +53,9 @@ class PaperNetworks(Architecture):
         if len(self.grids) != len(self.supports):
             raise InputError(f"Give one support for each grid, not {self.supports} for {self.grids}.")
         if self.grids and (not points.shape[1] or np.isnan(points).any()):
-            raise InputError("Mesh-informed layers need an input that is a field on a mesh. Set grids and supports to [].")
+            raise InputError(
+                "Mesh-informed layers need an input that is a field on a mesh. Set grids and supports to []."
+            )
         mesh = (space.field().nodes, simplices(space.field())[0]) if self.geodesic else None
         layers: list[nn.Module] = [nn.Flatten()]
         for number, (count, support) in enumerate(zip(self.grids, self.supports, strict=True)):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from lightning_dlrom.nn.bases import Analysis, Synthesis
+from lightning_dlrom.nn.bases import Analysis, Synthesis, reading
 from lightning_dlrom.nn.dense import half_whitening
 from lightning_dlrom.snapshots import Frame, Side, Split
 from lightning_dlrom.spaces import Array
@@ -37,7 +37,13 @@ class Basis:
         """From the training split and its symmetric images: the modes to a tolerance, `least` to `most` of them."""
         frame = replace(side.frame, offset=np.zeros(side.space.size)) if gain else side.frame
         most = max(least, min(most, MAX_BASIS_VALUES // side.space.size))
-        spectrum = side.pod(frame, most, tolerance, least)
+        # Smooth data are done after one small attempt, so try that before the full rank.
+        for rank in sorted({min(most, max(64, least)), most}) if tolerance else [most]:
+            spectrum = side.pod(frame, rank) if gain else side.spectrum(rank, scaled=True)
+            needed = max(least, spectrum.rank_for(tolerance)) if tolerance else rank
+            if needed < rank:
+                break
+        spectrum = spectrum.truncated(needed)
         if gain:
             spectrum.modes[:, 0] *= np.sign(spectrum.modes[:, 0] @ (frame.gram @ (side.mean / frame.unit)))
         if not spectrum.rank:
@@ -57,15 +63,18 @@ class Basis:
         return Synthesis(self.spectrum.modes, self.frame.offset, self.frame.unit, dtype)
 
 
-def input_reader(inputs: Side, most: int, tolerance: float, dtype: torch.dtype) -> Analysis:
+def input_reader(inputs: Side, most: int, tolerance: float, dtype: torch.dtype) -> nn.Module:
     """Inputs to features of size about 1: standardised parameters, or a field's coefficients scaled by λ^(−1/4)."""
+    inputs = inputs.unskewed
     if inputs.space.element == "parameters":
-        return Analysis(np.eye(inputs.space.size), inputs.frame.offset, inputs.frame.unit, dtype)
-    basis = Basis.fit(inputs, most, tolerance)
-    return basis.analysis(dtype, half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy())
+        layer = Analysis(np.eye(inputs.space.size), inputs.frame.offset, inputs.frame.unit, dtype)
+    else:
+        basis = Basis.fit(inputs, most, tolerance)
+        layer = basis.analysis(dtype, half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy())
+    return reading(layer, inputs.logged, inputs.space.size)
 
 
-def applied(layer: Analysis, side: Side, split: Split, augmented: bool = False) -> Tensor:
+def applied(layer: nn.Module, side: Side, split: Split, augmented: bool = False) -> Tensor:
     """A layer's values on a split, in float64."""
     return torch.cat([layer(torch.from_numpy(block)) for block in side.blocks(split, augmented)]).double()
 
@@ -81,7 +90,8 @@ def has_amplitude(outputs: Side) -> bool:
     direction /= np.sqrt(direction @ (outputs.mean / unit))
     weights = outputs.frame.weights
     return all(
-        ((block / unit) @ direction > 0.5 * outputs.space.norm(block * weights)).all() for block in outputs.blocks("train")
+        ((block / unit) @ direction > 0.5 * outputs.space.norm(block * weights)).all()
+        for block in outputs.blocks("train")
     )
 
 

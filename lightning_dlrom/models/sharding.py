@@ -28,7 +28,9 @@ class Sharded(DDPStrategy):
         networks: Any = self.lightning_module and self.lightning_module.networks
         for tensor in networks.state_dict().values():
             torch.distributed.broadcast(tensor, 0)
-        fully_shard(networks, mesh=init_device_mesh(self.root_device.type, (self.world_size,)), reshard_after_forward=True)
+        fully_shard(
+            networks, mesh=init_device_mesh(self.root_device.type, (self.world_size,)), reshard_after_forward=True
+        )
 
     def optimizer_state(self, optimizer: Any) -> dict[str, Tensor]:
         return gathered(optimizer.state_dict())
@@ -37,7 +39,9 @@ class Sharded(DDPStrategy):
         for optimizer, state in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
             optimizer.load_state_dict(state)
             for parameter, moments in optimizer.state.items():
-                moments.update({key: like(parameter, x) for key, x in moments.items() if isinstance(x, Tensor) and x.ndim})
+                moments.update(
+                    {key: like(parameter, x) for key, x in moments.items() if isinstance(x, Tensor) and x.ndim}
+                )
 
 
 def like(template: Any, whole: Tensor) -> Tensor:

@@ -79,6 +79,25 @@ class Synthesis(_Basis):
         return weight.numpy(force=True), bias.numpy(force=True)
 
 
+class Logarithm(nn.Module):
+    """Takes the logarithm at some dofs, in float64, and leaves the others."""
+
+    mask: Tensor
+
+    def __init__(self, dofs: Any, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mask", torch.zeros(size, dtype=torch.bool).index_fill(0, torch.tensor(dofs).long(), True))
+
+    def forward(self, field: Tensor) -> Tensor:
+        field = field.double()
+        return torch.where(self.mask, field.clamp_min(1e-37).log(), field)
+
+
+def reading(layer: nn.Module, logged: Any, size: int) -> nn.Module:
+    """A layer that was fitted to fields with the logarithm taken at some dofs, as a layer of the fields themselves."""
+    return layer if logged is None else nn.Sequential(Logarithm(logged, size), layer)
+
+
 class Reshape(nn.Module):
     """Gives each sample of a batch a shape, and the networks' dtype."""
 

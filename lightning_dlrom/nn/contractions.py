@@ -43,7 +43,9 @@ class Contractions(nn.Module):
         activation: GroupSort, or `recu_spline`.
     """
 
-    def __init__(self, count: int, size: int, width: int, depth: int, delta: float, scale: float, activation: Activation) -> None:
+    def __init__(
+        self, count: int, size: int, width: int, depth: int, delta: float, scale: float, activation: Activation
+    ) -> None:
         super().__init__()
         self.count, self.size, self.depth = count, size, depth
         self.delta, self.scale, self.activation = delta, scale, activation

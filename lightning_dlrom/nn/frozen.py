@@ -41,7 +41,11 @@ def freeze(module: nn.Module) -> dict[str, Any]:
         name = f"torch.nn.{kind.__name__}"
     else:
         name = f"{kind.__module__}.{kind.__name__}" if kind.__module__.startswith(_OWN) else kind.__name__
-    attributes = {key: value for key, value in vars(module).items() if key not in _MACHINERY and not key.startswith("__composable")}
+    attributes = {
+        key: value
+        for key, value in vars(module).items()
+        if key not in _MACHINERY and not key.startswith("__composable")
+    }
     return {
         "class": name,
         "attributes": {key: _plain(value, f"{kind.__name__}.{key}") for key, value in attributes.items()},

@@ -96,7 +96,11 @@ class ResidualLayers(OnBasis):
             step = target - self.networks(current, layers) @ self.overlap - current
             current, change = current + 0.75 * step, step.norm(dim=1) / size
             # By default, go on until round-off stops the contraction.
-            done = change <= tolerance if tolerance else (change <= precision) | ((change >= best) & (change < 64 * precision))
+            done = (
+                change <= tolerance
+                if tolerance
+                else (change <= precision) | ((change >= best) & (change < 64 * precision))
+            )
             best = torch.where(done, 0.0, torch.minimum(best, change))
             if done.all():
                 return current
@@ -112,7 +116,9 @@ class ResidualLayers(OnBasis):
         # det(I + D J E) = det(I + E D J), which is N × N.
         start, weights = x @ self.dual, self.networks.weights()
         pairs = zip(self._changes(start, weights), weights, strict=False)
-        return torch.stack([self._slope(start + a @ self.overlap, layers).slogdet()[1] for a, layers in pairs]).sum(dim=0)
+        return torch.stack([self._slope(start + a @ self.overlap, layers).slogdet()[1] for a, layers in pairs]).sum(
+            dim=0
+        )
 
     def bounds(self) -> list[Bounds]:
         delta = self.networks.delta
@@ -146,7 +152,9 @@ class PositiveLinear(OnBasis):
         self.twist = nn.Parameter(torch.zeros(size, size))
 
     def _matrix(self) -> Tensor:
-        return self.root @ self.root.T + self.twist - self.twist.T - self.delta * torch.eye(len(self.root)).to(self.root)
+        return (
+            self.root @ self.root.T + self.twist - self.twist.T - self.delta * torch.eye(len(self.root)).to(self.root)
+        )
 
     def _slope(self) -> Tensor:
         return torch.eye(len(self.root)).to(self.root) + self._matrix() @ self.overlap

@@ -50,7 +50,9 @@ class MeshInformed(nn.Module):
         columns = batch.flatten(1).T.to(self.weight.dtype).contiguous()
         if torch.compiler.is_exporting():  # ONNX has no embedding bag, so sum along rows padded to one length.
             return self._padded(columns)
-        sums = functional.embedding_bag(self.columns, columns, self.pointers[:-1], mode="sum", per_sample_weights=self.weight)
+        sums = functional.embedding_bag(
+            self.columns, columns, self.pointers[:-1], mode="sum", per_sample_weights=self.weight
+        )
         return sums.T + self.bias
 
     def _padded(self, columns: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from lightning_dlrom.errors import SolverError
 from lightning_dlrom.problems.base import Backend, Problem, Solver, call_with
 from lightning_dlrom.problems.lazy import INSTALL, Expression, fd, has_firedrake
 
-
 Norm = Literal["L2", "H1", "H10"]
 
 

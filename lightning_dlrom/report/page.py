@@ -28,7 +28,9 @@ class Table:
     @property
     def cells(self) -> list[list[str]]:
         """The rows as text."""
-        return [["-" if x is None else f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in self.rows]
+        return [
+            ["-" if x is None else f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in self.rows
+        ]
 
     def __str__(self) -> str:
         rows = [list(self.header), *self.cells]

@@ -43,7 +43,9 @@ def error_section(summary: Summary) -> Section:
         parts.append(_LIMITS[summary.bottleneck])
     if failed := origin.get("n_failed"):
         share = failed / (failed + len(snapshots.inputs.rows))
-        parts.append(f"{failed} solves ({share:.1%}) failed and were left out. The surrogate knows nothing of such inputs.")
+        parts.append(
+            f"{failed} solves ({share:.1%}) failed and were left out. The surrogate knows nothing of such inputs."
+        )
     return Section("Test errors", parts)
 
 
@@ -54,19 +56,26 @@ def picture_sections(summary: Summary) -> list[Section]:
         "constant, the smaller tail bounds the best autoencoder's error. Slopes are fitted over n = 1 to 6."
     )
     samples = "A typical test sample, and below it the worst of those examined."
-    return [Section("Eigenvalue tails", [tails, summary.tails_picture]), Section("Samples", [samples, summary.samples_picture])]
+    return [
+        Section("Eigenvalue tails", [tails, summary.tails_picture]),
+        Section("Samples", [samples, summary.samples_picture]),
+    ]
 
 
 def inverse_section(certificate: Certificate, errors: Figures) -> Section:
     """The inverse's errors, and what holds by construction."""
     layers = Table(["layer", "monotonicity", "lower", "upper"], [[i, *b] for i, b in enumerate(certificate.layers, 1)])
-    whole = f"For all inputs, on any mesh, differences are stretched by {certificate.lower:.3g} to {certificate.upper:.3g}."
+    whole = (
+        f"For all inputs, on any mesh, differences are stretched by {certificate.lower:.3g} to {certificate.upper:.3g}."
+    )
     return Section("Inverse and certificate", [error_table({"inverse": errors}), whole, layers])
 
 
 def advice_table(advice: Advice) -> Table:
     """The smallest sufficient n by each bound."""
-    rows = [[name, n or "not reached", "yes" if name == "output tail" else "no"] for name, n in advice.candidates.items()]
+    rows = [
+        [name, n or "not reached", "yes" if name == "output tail" else "no"] for name, n in advice.candidates.items()
+    ]
     return Table(["bound", "n", "guaranteed"], rows)
 
 
@@ -77,14 +86,28 @@ def advice_sections(advice: Advice) -> list[Section]:
         return Curve(label, np.arange(len(values)) + 1, values, style)
 
     count = len(advice.held_out_errors)
-    bounds = [over_n("POD on held-out snapshots", advice.held_out_errors), Curve("tolerance", [1, count], [advice.tolerance] * 2, "k:")]
+    bounds = [
+        over_n("POD on held-out snapshots", advice.held_out_errors),
+        Curve("tolerance", [1, count], [advice.tolerance] * 2, "k:"),
+    ]
     if advice.measured_bound:
-        bounds.append(Curve("measured input bound", list(advice.measured_bound), list(advice.measured_bound.values()), "o-"))
+        bounds.append(
+            Curve("measured input bound", list(advice.measured_bound), list(advice.measured_bound.values()), "o-")
+        )
     sup = [over_n("input tail, L2", advice.tails.input), over_n("input tail, sup norm", advice.input_sup_tail, "--")]
     headline = f"n = {advice.latent_dim} for a {advice.measure} error of {percent(advice.tolerance)}."
     about = "Where the eigenfunctions stay bounded, the two input tails fall at the same rate."
     return [
-        Section("Latent dimension", [headline, advice_table(advice), *advice.notes, figures.curves(bounds, "n", f"{advice.measure} error")]),
+        Section(
+            "Latent dimension",
+            [headline, advice_table(advice), *advice.notes, figures.curves(bounds, "n", f"{advice.measure} error")],
+        ),
         Section("Tails", [figures.curves(tail_curves(advice.tails), "n", "tail")]),
-        Section("Sup norms", [about, figures.curves([*sup, over_n("sup norm of eigenfunction n", advice.input_sup_norms, ".")], "n", "")]),
+        Section(
+            "Sup norms",
+            [
+                about,
+                figures.curves([*sup, over_n("sup norm of eigenfunction n", advice.input_sup_norms, ".")], "n", ""),
+            ],
+        ),
     ]

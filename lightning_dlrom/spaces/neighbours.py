@@ -38,7 +38,9 @@ def within(targets: Array, sources: Array, radius: float, mesh: tuple[Array, Ind
 def _geodesic(
     targets: Array, sources: Array, rows: Indices, columns: Indices, reach: float, vertices: Array, cells: Indices
 ) -> Array:
-    edges = np.unique(np.sort(np.concatenate([cells[:, pair] for pair in combinations(range(cells.shape[1]), 2)])), axis=0)
+    edges = np.unique(
+        np.sort(np.concatenate([cells[:, pair] for pair in combinations(range(cells.shape[1]), 2)])), axis=0
+    )
     lengths = np.linalg.norm(vertices[edges[:, 0]] - vertices[edges[:, 1]], axis=1)
     graph = sp.csr_array((lengths, tuple(edges.T)), shape=(len(vertices),) * 2)
     tree = KDTree(vertices)

@@ -20,7 +20,9 @@ def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
     dimension = corners.shape[2]
     vertices, cells = np.unique(corners.reshape(-1, dimension), axis=0, return_inverse=True)
     blocks = [({2: "line", 3: "triangle", 4: "tetra"}[corners.shape[1]], cells.reshape(corners.shape[:2]))]
-    matrices = {name: evaluation(f, corners.mean(axis=1) if f.degree == 0 else vertices)[0] for name, f in fields.items()}
+    matrices = {
+        name: evaluation(f, corners.mean(axis=1) if f.degree == 0 else vertices)[0] for name, f in fields.items()
+    }
 
     rows, times = np.reshape(samples, (-1, space.size)), len(space.field().dofs)
     paths = []

@@ -52,7 +52,9 @@ class InvertibleSurrogate(Surrogate):
             max_iterations: For each layer.
         """
         rows, leading, as_numpy = self._rows(u, 1)
-        return self._result(self.network.inverse(rows, tolerance, max_iterations), rows, (*leading, *self._shapes[0]), as_numpy)
+        return self._result(
+            self.network.inverse(rows, tolerance, max_iterations), rows, (*leading, *self._shapes[0]), as_numpy
+        )
 
     def log_det(self, x: Any) -> Any:
         """The exact log |det| of F's Jacobian at each sample."""

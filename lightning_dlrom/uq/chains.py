@@ -40,7 +40,10 @@ class Chains:
 
     def _move(self, log_ratio: Tensor, white: Tensor, excess: Tensor) -> Tensor:
         accepted = self._uniform().log() < log_ratio
-        self.white, self.excess = torch.where(accepted[:, None], white, self.white), torch.where(accepted, excess, self.excess)
+        self.white, self.excess = (
+            torch.where(accepted[:, None], white, self.white),
+            torch.where(accepted, excess, self.excess),
+        )
         return accepted
 
     def step(self) -> Tensor:

@@ -108,7 +108,9 @@ def infer(
     """
     chains, steps = chains or (8 if exact else 128), steps or (300 if exact else 3000)
     if chains < 2 or steps < 8 or (exact and true is None):
-        raise InputError("Diagnostics need at least 2 chains of 8 steps, and exact sampling needs the true forward map.")
+        raise InputError(
+            "Diagnostics need at least 2 chains of 8 steps, and exact sampling needs the true forward map."
+        )
     generator = torch.Generator().manual_seed(seed)
 
     def normal(count: int) -> Tensor:
@@ -129,11 +131,15 @@ def infer(
 
     # Chains start at every likely mode, so that R-hat shows if they cannot pass between them.
     likely = [mode for mode, cost in zip(modes, costs, strict=True) if cost < costs.min() + 8]
-    walkers = Chains(residual, reference, torch.cat([likely[i % len(likely)].colour(normal(1)) for i in range(chains)]), generator)
+    walkers = Chains(
+        residual, reference, torch.cat([likely[i % len(likely)].colour(normal(1)) for i in range(chains)]), generator
+    )
     walkers.warm_up(max(500, steps // 4))
     stepper: Chains | DelayedAcceptance = walkers
     if exact and true is not None:
-        stepper = DelayedAcceptance(walkers, likelihood.residual(true), between=min(200, int(10 / walkers.step_size**2)))
+        stepper = DelayedAcceptance(
+            walkers, likelihood.residual(true), between=min(200, int(10 / walkers.step_size**2))
+        )
         for _ in range(steps // 10):
             stepper.step()
     every = -(-steps // int(np.clip(KEPT_VALUES // (chains * dimension), 8, 500)))

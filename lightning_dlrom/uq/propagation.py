@@ -101,11 +101,15 @@ def propagate(
     """
     quantities, thresholds = dict(quantities or {}), dict(thresholds or {})
     if (n_solves is None and tolerance is None) or (n_solves is not None and n_solves < MIN_SOLVES):
-        raise InputError(f"Give a tolerance, or a budget of at least {MIN_SOLVES} solves besides those that check the surrogate.")
+        raise InputError(
+            f"Give a tolerance, or a budget of at least {MIN_SOLVES} solves besides those that check the surrogate."
+        )
     if not (0 < level < 1 and (tolerance is None or tolerance > 0) and n_samples >= 1):
         raise InputError("level must be between 0 and 1, and the tolerance and n_samples positive.")
     if unknown := sorted(set(thresholds) - set(quantities)):
-        raise InputError(f"There is no quantity {unknown[0]!r} to set thresholds for. There are: {', '.join(quantities) or 'none'}.")
+        raise InputError(
+            f"There is no quantity {unknown[0]!r} to set thresholds for. There are: {', '.join(quantities) or 'none'}."
+        )
     rng = np.random.default_rng([seed, 1])
 
     def size(field: Array) -> float:
@@ -130,7 +134,9 @@ def propagate(
     if tolerance is not None and count >= 3 * PILOT_SOLVES:
         pilot, trial = PILOT_SOLVES, estimators.mean(*pairs(PILOT_SOLVES), np.stack([means.mean(axis=0)] * 2))
         # A small pilot tends to miss the rare large errors, so ask for three times what it suggests.
-        needed = 3 * pilot * relative(trial.stderr, trial.value) ** 2 / max(tolerance**2 - noise**2, 0.25 * tolerance**2)
+        needed = (
+            3 * pilot * relative(trial.stderr, trial.value) ** 2 / max(tolerance**2 - noise**2, 0.25 * tolerance**2)
+        )
         count = int(np.clip(needed, 2 * pilot, count - pilot))
     true, paired = pairs(count)
 
@@ -138,14 +144,31 @@ def propagate(
     # Moments about a nearby centre, so that nothing large cancels.
     second = estimators.mean((true - centre) ** 2, (paired - centre) ** 2, squares).value
     variance = (second - (mean.value - centre) ** 2 + mean.stderr**2).clip(0)
-    columns = zip(quantities, *(values_of(quantities, u, space.shape).T for u in (true, paired)), np.moveaxis(values, 2, 0), strict=True)
+    columns = zip(
+        quantities,
+        *(values_of(quantities, u, space.shape).T for u in (true, paired)),
+        np.moveaxis(values, 2, 0),
+        strict=True,
+    )
     found = {name: _quantity(a, b, many, thresholds.get(name), level) for name, a, b, many in columns}
     shaped = Estimate(*(x.reshape(space.shape) for x in vars(mean).values()))
-    return Statistics(shaped, variance.reshape(space.shape), relative(mean.stderr, mean.value), found, pilot + count, each * REPLICATES)
+    return Statistics(
+        shaped,
+        variance.reshape(space.shape),
+        relative(mean.stderr, mean.value),
+        found,
+        pilot + count,
+        each * REPLICATES,
+    )
 
 
 def _surrogate_moments(
-    surrogate: ReducedMap, space: Space, quantities: Mapping[str, Quantity], each: int, rng: np.random.Generator, progress: bool
+    surrogate: ReducedMap,
+    space: Space,
+    quantities: Mapping[str, Quantity],
+    each: int,
+    rng: np.random.Generator,
+    progress: bool,
 ) -> tuple[Array, Array, Array, Array]:
     """A centre; then by replicate the mean field, the second moment about the centre, and the quantities' values."""
     middle, basis = surrogate.reduced(next(surrogate.points(64, rng))).mean(axis=0), surrogate.basis
@@ -168,7 +191,9 @@ def _surrogate_moments(
     return surrogate.expand(middle), np.array(means), np.array(squares), np.array(values)
 
 
-def _quantity(true: Array, paired: Array, many: Array, thresholds: list[float] | None, level: float) -> QuantityStatistics:
+def _quantity(
+    true: Array, paired: Array, many: Array, thresholds: list[float] | None, level: float
+) -> QuantityStatistics:
     flat = many.ravel()
     thresholds = [float(f"{t:.3g}") for t in np.quantile(flat, [0.9, 0.99])] if thresholds is None else thresholds
     return QuantityStatistics(

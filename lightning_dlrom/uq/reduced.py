@@ -45,7 +45,9 @@ class ReducedMap:
         if not isinstance(forward, Surrogate):
 
             def coefficients(xi: Tensor) -> Tensor:
-                return torch.as_tensor(np.asarray(forward(sampler(xi).detach().numpy()), np.float64).reshape(len(xi), -1))
+                return torch.as_tensor(
+                    np.asarray(forward(sampler(xi).detach().numpy()), np.float64).reshape(len(xi), -1)
+                )
 
             return cls(coefficients, sampler, None, 0.0, max(size, 256))
 

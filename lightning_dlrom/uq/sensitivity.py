@@ -46,4 +46,7 @@ def sobol_indices(
         first += np.array([inner(at_other - centre, change) for change in changes])
         total += np.array([inner(change, change) / 2 for change in changes])
     scale = np.where(np.asarray(variance) > 0, variance, 1.0)
-    return {name: {"first": (first / scale)[:, i], "total": (total / scale)[:, i]} for i, name in enumerate(["solution", *quantities])}
+    return {
+        name: {"first": (first / scale)[:, i], "total": (total / scale)[:, i]}
+        for i, name in enumerate(["solution", *quantities])
+    }

@@ -47,7 +47,10 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
     if not isinstance(model, DLROM):
         raise InputError("`compare` ranks DL-ROMs against linear methods. Leave out --model_class.")
     with run.open("compare"):
-        rivals = [DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps) for width in POD_NN_WIDTHS]
+        rivals = [
+            DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
+            for width in POD_NN_WIDTHS
+        ]
         entries = [_trained(rival, data, run, number) for number, rival in enumerate([model, *rivals])]
         if not run.is_main:
             return None
@@ -56,11 +59,18 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         surrogate, validation = PODGPR(None if model.requested_dim == "auto" else model.latent_dim).fit(snapshots)
         pod = projection(snapshots.outputs, surrogate.latent_dim)
         gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start)
-        ranked = sorted([entries[0], min(entries[1:], key=lambda entry: entry.error), gpr], key=lambda entry: entry.error)
+        ranked = sorted(
+            [entries[0], min(entries[1:], key=lambda entry: entry.error), gpr], key=lambda entry: entry.error
+        )
 
         ranking = [_row(entry, data) for entry in ranked]
         rows = [
-            [row["method"], row["latent_dim"], *(percent(row[s]["normalized"]) for s in ("validation", "test")), round(row["seconds"], 1)]
+            [
+                row["method"],
+                row["latent_dim"],
+                *(percent(row[s]["normalized"]) for s in ("validation", "test")),
+                round(row["seconds"], 1),
+            ]
             for row in ranking
         ]
         table = Table(["method", "n", "validation", "test", "seconds"], rows)
@@ -69,7 +79,9 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         for entry in ranked:
             entry.surrogate.save(run.folder / "methods" / f"{entry.surrogate.info['method'].lower()}.pt")
         best, seconds = ranked[0], sum(entry.seconds for entry in (*entries, gpr))
-        conclude(best.surrogate, best.approximations, data, run, seconds, 0, [section], best.validation, ranking=ranking)
+        conclude(
+            best.surrogate, best.approximations, data, run, seconds, 0, [section], best.validation, ranking=ranking
+        )
         return best.surrogate
 
 

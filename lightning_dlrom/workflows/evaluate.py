@@ -18,9 +18,9 @@ from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
 from lightning_dlrom.report import Table
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import Surrogate, TrustWarning
-from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.fit import counts
+from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,9 @@ def _evaluate(command: str, model: SurrogateModule, data: SnapshotDataModule, ru
             for key, value in results.items():
                 _, name, figure = key.split("/")
                 errors.setdefault(name, {})[figure] = value if np.isfinite(value) else None
-            write_json(run.folder / "metrics.json", {"latent_dim": model.latent_dim, **counts(data.load()), "errors": errors})
+            write_json(
+                run.folder / "metrics.json", {"latent_dim": model.latent_dim, **counts(data.load()), "errors": errors}
+            )
             print(Table(["", "value"], list(results.items())))
             run.announce("metrics.json")
 
@@ -97,7 +99,9 @@ def predict(
         raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
     if out is not None:
         check_suffix(out)
-        if any(out.resolve() == path.resolve() for path in (surrogate, ckpt_path, inputs and split_key(inputs)[0]) if path):
+        if any(
+            out.resolve() == path.resolve() for path in (surrogate, ckpt_path, inputs and split_key(inputs)[0]) if path
+        ):
             raise InputError(f"--out {out} is one of the files being read. Choose another name.")
     if surrogate is not None and out is not None:
         _predict_file(opened(surrogate, classes), read(inputs, "inputs"), out)
@@ -134,11 +138,18 @@ def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
         size = max(1, 2**22 // max(space.size, rom.output_space.size))
         blocks = np.array_split(np.arange(len(samples)), -(-len(samples) // size))
         found = [rom.predict(samples[block].reshape(len(block), *space.shape)) for block in blocks]
-    arrays = {name: np.concatenate(parts) for name, parts in zip(found[0]._fields, zip(*found, strict=True), strict=True)}
+    arrays = {
+        name: np.concatenate(parts) for name, parts in zip(found[0]._fields, zip(*found, strict=True), strict=True)
+    }
     if notes and out.suffix not in (".npy", ".csv", ".vtu"):
         log.warning("%s", notes[0].message)
     if len(flagged := np.flatnonzero(arrays["flagged"])):
         listed = ", ".join(map(str, flagged[:10])) + (", …" if len(flagged) > 10 else "")
-        log.warning("%d of %d inputs are unlike the training inputs and may be far off: samples %s.", len(flagged), len(samples), listed)
+        log.warning(
+            "%d of %d inputs are unlike the training inputs and may be far off: samples %s.",
+            len(flagged),
+            len(samples),
+            listed,
+        )
     write_predictions(out, {name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
     print(out)

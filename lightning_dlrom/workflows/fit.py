@@ -14,7 +14,13 @@ from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import TrainingError
 from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
 from lightning_dlrom.report import Section, write_report
-from lightning_dlrom.report.sections import advice_sections, error_section, error_table, inverse_section, picture_sections
+from lightning_dlrom.report.sections import (
+    advice_sections,
+    error_section,
+    error_table,
+    inverse_section,
+    picture_sections,
+)
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
@@ -57,7 +63,10 @@ def _inverse_results(operator: InvertibleSurrogate, snapshots: Snapshots, run: R
     certificate = operator.certificate
     scalars = {"certificate/lower": certificate.lower, "certificate/upper": certificate.upper}
     log_results(run.loggers, steps, {**scalars, **{f"test/inverse/{key}": value for key, value in errors.items()}})
-    return {"inverse_errors": errors, "certificate": {**certificate._asdict(), "layers": [b._asdict() for b in certificate.layers]}}
+    return {
+        "inverse_errors": errors,
+        "certificate": {**certificate._asdict(), "layers": [b._asdict() for b in certificate.layers]},
+    }
 
 
 def train(
@@ -130,5 +139,11 @@ def conclude(
         **more,
     }
     write_json(run.folder / "metrics.json", metrics)
-    print("", *errors.parts, *([error_table({"inverse": more["inverse_errors"]})] if "inverse_errors" in more else []), "", sep="\n")
+    print(
+        "",
+        *errors.parts,
+        *([error_table({"inverse": more["inverse_errors"]})] if "inverse_errors" in more else []),
+        "",
+        sep="\n",
+    )
     run.announce("surrogate.pt", "metrics.json", "report.html")

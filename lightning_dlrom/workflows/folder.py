@@ -14,7 +14,17 @@ from lightning_dlrom.errors import DLROMError, InputError, StorageError
 from lightning_dlrom.storage import Format, reading, write_json
 
 RUN = Format("run", 1)
-RESULTS = ("config.yaml", "metrics.json", "surrogate.pt", "report.html", "checkpoints", "advice.json", "study.json", "uq.json", "invert.json")
+RESULTS = (
+    "config.yaml",
+    "metrics.json",
+    "surrogate.pt",
+    "report.html",
+    "checkpoints",
+    "advice.json",
+    "study.json",
+    "uq.json",
+    "invert.json",
+)
 # These change where and how fast the work is done, but not its result.
 _INCIDENTAL = ("run_dir", "wandb", "ckpt_path", "data.workers", "data.cache_dir", "trainer.enable_progress_bar")
 
@@ -30,7 +40,11 @@ def claimed(folder: Path, command: str, options: dict[str, Any]) -> Iterator[Non
 
     Without options there is no telling whether an unfinished run is the same, so it is not resumed.
     """
-    record, marker, made = {**RUN.stamp, "command": command, "options": _essentials(options)}, folder / "run.json", not folder.exists()
+    record, marker, made = (
+        {**RUN.stamp, "command": command, "options": _essentials(options)},
+        folder / "run.json",
+        not folder.exists(),
+    )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(blocking=False)

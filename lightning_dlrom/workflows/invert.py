@@ -19,8 +19,8 @@ from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.storage import atomic, write_json
 from lightning_dlrom.uq import Likelihood, Posterior, ReducedMap, infer
 from lightning_dlrom.uq.posterior import MAX_RHAT, MIN_ESS
-from lightning_dlrom.workflows.run import Run
 from lightning_dlrom.workflows.options import opened
+from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,9 @@ def invert(
             return pool(reduced.inputs(xi.numpy())) @ seen.matrix.T
 
         likelihood, solver = Likelihood(seen.values, seen.noise), true if exact or surrogate_error else None
-        posterior = infer(cheap, likelihood, reduced.sampler.dimension, solver, exact, chains, steps, data.seed, progress=True)
+        posterior = infer(
+            cheap, likelihood, reduced.sampler.dimension, solver, exact, chains, steps, data.seed, progress=True
+        )
         xi = posterior.draws.reshape(-1, posterior.draws.shape[2])
         some = xi[np.random.default_rng(0).permutation(len(xi))[: min(SAVED_SAMPLES, 2**26 // rom.input_space.size)]]
         samples, predicted = reduced.inputs(some), cheap(torch.from_numpy(some)).numpy() + posterior.likelihood.bias
@@ -84,7 +86,9 @@ def invert(
         }
         write_json(run.folder / "invert.json", summary)
         notes = _notes(summary, len(seen.values))
-        traces = [Curve(f"chain {i + 1}", np.arange(len(chain)), chain[:, 0]) for i, chain in enumerate(posterior.draws[:4])]
+        traces = [
+            Curve(f"chain {i + 1}", np.arange(len(chain)), chain[:, 0]) for i, chain in enumerate(posterior.draws[:4])
+        ]
         sections = [Section("Chains", [*notes, figures.curves(traces, "draw", "first coordinate of the law", log="")])]
         if posterior.mixed:
             arrays = _posterior_arrays(posterior, reduced, xi, rom.input_space)
@@ -109,9 +113,13 @@ def _notes(summary: dict[str, Any], count: int) -> list[str]:
         f"{MIN_ESS} are needed. Raise --steps; if that does not help, the posterior may have several modes."
     ]
     if summary["misfit"] > chdtri(count, 1e-4):
-        notes.append(f"No input explains the readings within their noise (χ² = {summary['misfit']:.3g} for {count}). Check units and noise.")
+        notes.append(
+            f"No input explains the readings within their noise (χ² = {summary['misfit']:.3g} for {count}). Check units and noise."
+        )
     if summary["flagged_share"] > 0.1 and not summary["exact"]:
-        notes.append(f"{summary['flagged_share']:.0%} of the samples are unlike the surrogate's training inputs. Confirm with --exact true.")
+        notes.append(
+            f"{summary['flagged_share']:.0%} of the samples are unlike the surrogate's training inputs. Confirm with --exact true."
+        )
     return notes
 
 
@@ -126,7 +134,10 @@ def _posterior_arrays(posterior: Posterior, reduced: ReducedMap, xi: Array, spac
 
     white = torch.from_numpy(np.random.default_rng(0).standard_normal((min(len(xi), 4000), xi.shape[1])))
     (mean, std), laplace_std = moments(xi), moments(posterior.laplace.colour(white).numpy())[1]
-    return {name: x.reshape(space.shape) for name, x in {"mean": mean, "std": std, "map": best, "laplace_std": laplace_std}.items()}
+    return {
+        name: x.reshape(space.shape)
+        for name, x in {"mean": mean, "std": std, "map": best, "laplace_std": laplace_std}.items()
+    }
 
 
 def _sections(arrays: dict[str, Any], seen: Observations, space: Space) -> list[Section]:
@@ -134,9 +145,17 @@ def _sections(arrays: dict[str, Any], seen: Observations, space: Space) -> list[
     parts: list[Any] = []
     scalars = {name: field.dofs.item() for name, field in space.fields.items() if field.dofs.size == 1}
     if scalars:
-        parts.append(Table(["", *titles.values()], [[name, *(float(arrays[k].flat[i]) for k in titles)] for name, i in scalars.items()]))
+        parts.append(
+            Table(
+                ["", *titles.values()],
+                [[name, *(float(arrays[k].flat[i]) for k in titles)] for name, i in scalars.items()],
+            )
+        )
     if len(scalars) < len(space.fields):
         parts.append(figures.fields(space, {title: arrays[key].reshape(1, -1) for key, title in titles.items()}))
     columns = seen.values, seen.noise, arrays["predicted_mean"], arrays["predicted_std"]
     rows = [[str(point.round(6).tolist()), *map(float, row)] for point, *row in zip(seen.points, *columns, strict=True)]
-    return [Section("Input", parts), Section("Observations", [Table(["sensor", "observed", "noise", "predicted", "spread"], rows)])]
+    return [
+        Section("Input", parts),
+        Section("Observations", [Table(["sensor", "observed", "noise", "predicted", "spread"], rows)]),
+    ]

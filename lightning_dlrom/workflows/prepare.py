@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lightning_dlrom.assessment.advice import Advice, Measure
 from lightning_dlrom.data.generated import ProblemDataModule
+from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.report import write_report
 from lightning_dlrom.report.sections import advice_sections, advice_table, percent
-from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.workflows.run import Run
 
@@ -53,7 +53,18 @@ def advise(data: SnapshotDataModule, run: Run, tolerance: float = 0.01, measure:
         write_report(run.folder / "report.html", f"{run.name}: latent dimension", advice_sections(advice))
         slopes = ["none" if x is None else f"{x:.2f}" for x in (advice.tails.input_slope, advice.tails.output_slope)]
         aim = f"a {measure} error of {percent(tolerance)}"
-        print(f"n = {advice.latent_dim} " + (f"for {aim}, by the {advice.bound}." if advice.supported else f"comes closest, but misses {aim}."))
-        print(f"Tail slopes over n = 1 to 6: input {slopes[0]}, output {slopes[1]}.", "", advice_table(advice), "", *advice.notes, "", sep="\n")
+        print(
+            f"n = {advice.latent_dim} "
+            + (f"for {aim}, by the {advice.bound}." if advice.supported else f"comes closest, but misses {aim}.")
+        )
+        print(
+            f"Tail slopes over n = 1 to 6: input {slopes[0]}, output {slopes[1]}.",
+            "",
+            advice_table(advice),
+            "",
+            *advice.notes,
+            "",
+            sep="\n",
+        )
         run.announce("advice.json", "report.html")
         return advice

@@ -54,7 +54,9 @@ class Run:
         options: dict[str, Any] | None = None,
         name: str = "dlrom",
     ) -> None:
-        self.folder = Path(folder or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}").expanduser()
+        self.folder = Path(
+            folder or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        ).expanduser()
         self.trainer_options = {**TRAINER_DEFAULTS, **(trainer or {})}
         self.wandb, self.options, self.name = wandb, options or {}, name
         self._exits = ExitStack()

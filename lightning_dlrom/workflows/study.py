@@ -28,7 +28,11 @@ STEPS = 1500
 
 
 def study(
-    model: DLROM, data: SnapshotDataModule, run: Run, latent_dims: list[int] | None = None, widths: list[int] | None = None
+    model: DLROM,
+    data: SnapshotDataModule,
+    run: Run,
+    latent_dims: list[int] | None = None,
+    widths: list[int] | None = None,
 ) -> dict[str, Any] | None:
     """Train autoencoders that differ only in n, and draw their errors against both tails.
 
@@ -55,21 +59,38 @@ def study(
         if not run.is_main:
             return None
         tails = Tails.of(snapshots, max(64, dims[-1]))
-        result = {"latent_dims": dims, "pod": {"errors": pod, "slope": _slope(pod, dims)}, "autoencoders": series, "tails": asdict(tails)}
+        result = {
+            "latent_dims": dims,
+            "pod": {"errors": pod, "slope": _slope(pod, dims)},
+            "autoencoders": series,
+            "tails": asdict(tails),
+        }
         write_json(run.folder / "study.json", result)
         _show(result, tails, run)
         return result
 
 
-def _autoencoder_errors(model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int | None, largest: int) -> Any:
+def _autoencoder_errors(
+    model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int | None, largest: int
+) -> Any:
     log.info("Autoencoder with n = %d%s", n, f", width {width}" if width else "")
     architecture = model.architecture
     if isinstance(architecture, Compressed):
         # One width and one basis for all n, so that the networks are nested.
         rank = architecture.output_rank or max(256 if data.load().n_parameters else 96, 3 * largest // 2)
-        architecture = replace(architecture, width=width or architecture.width or 96, output_rank=rank, input_rank=1, local=None)
+        architecture = replace(
+            architecture, width=width or architecture.width or 96, output_rank=rank, input_rank=1, local=None
+        )
     loss = replace(model.loss, rom=0.0, autoencoder=1.0, latent=0.0, two_stage=0.0)
-    nested = DLROM(n, architecture, loss, lr=model.lr, optimizer=model.make_optimizer, schedule=model.schedule, steps=model.steps or STEPS)
+    nested = DLROM(
+        n,
+        architecture,
+        loss,
+        lr=model.lr,
+        optimizer=model.make_optimizer,
+        schedule=model.schedule,
+        steps=model.steps or STEPS,
+    )
     train(nested, data, run, run.folder / "checkpoints" / f"n{n}-width{width or 0}.ckpt")
     return measure(data.load(), "test", {"autoencoder": nested.approximations()["autoencoder"]})["autoencoder"]
 
@@ -80,7 +101,10 @@ def _slope(errors: list[Any], dims: list[int]) -> float | None:
 
 def _show(result: dict[str, Any], tails: Tails, run: Run) -> None:
     dims = result["latent_dims"]
-    named = {"POD": result["pod"], **{"autoencoder" + (f", width {s['width']}" if s["width"] else ""): s for s in result["autoencoders"]}}
+    named = {
+        "POD": result["pod"],
+        **{"autoencoder" + (f", width {s['width']}" if s["width"] else ""): s for s in result["autoencoders"]},
+    }
     means = {name: [e["mean"] for e in series["errors"]] for name, series in named.items()}
     curves = [Curve(labelled(name, named[name]["slope"]), dims, values, "o-") for name, values in means.items()]
     shown = [replace(curve, x=curve.x[: dims[-1]], y=curve.y[: dims[-1]]) for curve in tail_curves(tails)]
@@ -91,13 +115,23 @@ def _show(result: dict[str, Any], tails: Tails, run: Run) -> None:
     by_n = {row[0]: row[1:] for row in tail_rows(tails)}
     header = ["n", "input tail", "output tail", *means]
     rows = [[n, *by_n.get(n, [0.0, 0.0]), *errors] for n, *errors in zip(dims, *means.values(), strict=True)]
-    slopes = {"input tail": tails.input_slope, "output tail": tails.output_slope, **{name: s["slope"] for name, s in named.items()}}
-    log_results(run.loggers, 0, {f"study/slope/{name}": x for name, x in slopes.items()}, {"study": (header, rows)}, pictures)
+    slopes = {
+        "input tail": tails.input_slope,
+        "output tail": tails.output_slope,
+        **{name: s["slope"] for name, s in named.items()},
+    }
+    log_results(
+        run.loggers, 0, {f"study/slope/{name}": x for name, x in slopes.items()}, {"study": (header, rows)}, pictures
+    )
 
     table = Table(header, [*rows, ["slope", *slopes.values()]])
     first, second = pictures.values()
     note = "The tails' slopes are over n = 1 to 6, and the errors' over the n that were trained."
-    sections = [Section("Errors", [table, note]), Section("POD and autoencoders", [first]), Section("Autoencoders and tails", [second])]
+    sections = [
+        Section("Errors", [table, note]),
+        Section("POD and autoencoders", [first]),
+        Section("Autoencoders and tails", [second]),
+    ]
     write_report(run.folder / "report.html", f"{run.name}: error against latent dimension", sections)
     print("", table, "", sep="\n")
     run.announce("study.json", "report.html")

@@ -15,8 +15,8 @@ from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.report.sections import percent
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.storage import atomic, write_json
-from lightning_dlrom.workflows.options import opened, resolved
 from lightning_dlrom.uq import ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.workflows.options import opened, resolved
 from lightning_dlrom.workflows.run import Run
 
 DEFAULT_SOLVES = 200
@@ -58,7 +58,9 @@ def uq(
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
         left = None if budget is None else budget - checks
         solve = partial(pool, label="Solving")
-        found = propagate(solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True)
+        found = propagate(
+            solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True
+        )
         indices = sobol_indices(reduced, space, quantities, seed=data.seed)
         labels = reduced.sampler.labels()[: len(indices["solution"]["first"])]
 
@@ -70,7 +72,9 @@ def uq(
             "level": level,
             "relative_stderr": found.relative_stderr,
             "tolerance_met": None if tolerance is None else found.relative_stderr <= tolerance,
-            "quantities": {name: {k: v for k, v in asdict(q).items() if k != "samples"} for name, q in found.quantities.items()},
+            "quantities": {
+                name: {k: v for k, v in asdict(q).items() if k != "samples"} for name, q in found.quantities.items()
+            },
             "sobol": {"modes": labels, **indices},
         }
         write_json(run.folder / "uq.json", summary)
@@ -79,7 +83,9 @@ def uq(
             headline += " That misses the tolerance: allow more solves, or train a better surrogate."
         sections = _sections(found, space, headline, level, labels, indices)
         write_report(run.folder / "report.html", f"{run.name}: statistics", sections)
-        print("", headline, *(part for part in sections[1].parts if isinstance(part, Table) and part.rows), "", sep="\n")
+        print(
+            "", headline, *(part for part in sections[1].parts if isinstance(part, Table) and part.rows), "", sep="\n"
+        )
         run.announce("uq.npz", "uq.json", "report.html")
         return found
 
@@ -93,8 +99,14 @@ def _of_one_solution(function: Callable[..., float], space: Space) -> Callable[[
     return (lambda u: function(u, space)) if len(required) > 1 else function
 
 
-def _sections(found: Statistics, space: Space, headline: str, level: float, labels: list[str], indices: dict[str, Any]) -> list[Section]:
-    fields = {"mean": found.mean.value, "standard deviation": np.sqrt(found.variance), "standard error of the mean": found.mean.stderr}
+def _sections(
+    found: Statistics, space: Space, headline: str, level: float, labels: list[str], indices: dict[str, Any]
+) -> list[Section]:
+    fields = {
+        "mean": found.mean.value,
+        "standard deviation": np.sqrt(found.variance),
+        "standard error of the mean": found.mean.stderr,
+    }
     estimates = []
     for name, quantity in found.quantities.items():
         rows = {f"mean of {name}": quantity.mean, **{f"P({name} > {t:g})": e for t, e in quantity.exceedance.items()}}
@@ -103,13 +115,26 @@ def _sections(found: Statistics, space: Space, headline: str, level: float, labe
     for name, quantity in found.quantities.items():
         ranks = np.unique(np.geomspace(1, len(quantity.samples), 300).astype(int))
         tail = figures.Curve("surrogate alone", np.sort(quantity.samples)[-ranks], ranks / len(quantity.samples))
-        marks = figures.Curve("corrected quantiles", list(quantity.quantiles.values()), [1 - p for p in quantity.quantiles], "o")
+        marks = figures.Curve(
+            "corrected quantiles", list(quantity.quantiles.values()), [1 - p for p in quantity.quantiles], "o"
+        )
         parts.append(figures.curves([tail, marks], name, "probability of exceeding", log="y"))
     header = ["", *(f"{name}: {kind}" for name in indices for kind in ("first", "total"))]
-    table = Table(header, [[label, *(f"{x[i]:.3f}" for pair in indices.values() for x in pair.values())] for i, label in enumerate(labels)])
+    table = Table(
+        header,
+        [
+            [label, *(f"{x[i]:.3f}" for pair in indices.values() for x in pair.values())]
+            for i, label in enumerate(labels)
+        ],
+    )
     about = "The share of the variance that each mode of the law explains alone (first) and in all (total), by the surrogate."
     return [
-        Section("Fields", [headline, figures.fields(space, {title: field.reshape(1, -1) for title, field in fields.items()})]),
-        Section("Quantities", parts if estimates else ["None were declared. Add them to the problem, or pass --quantity."]),
+        Section(
+            "Fields",
+            [headline, figures.fields(space, {title: field.reshape(1, -1) for title, field in fields.items()})],
+        ),
+        Section(
+            "Quantities", parts if estimates else ["None were declared. Add them to the problem, or pass --quantity."]
+        ),
         Section("Sobol indices", [about, table]),
     ]

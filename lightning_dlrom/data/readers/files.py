@@ -35,7 +35,9 @@ def read(given: Any, role: str) -> Source:
     reader = read_vtu_folder if path.is_dir() else READERS.get(path.suffix.lower())
     with reading(path, "If it was cut short, copy or write it again."):
         if reader is None:
-            raise InputError(f"{path} is of no known kind. Give a folder of .vtu files, or one of: {', '.join(READERS)}.")
+            raise InputError(
+                f"{path} is of no known kind. Give a folder of .vtu files, or one of: {', '.join(READERS)}."
+            )
         return reader(path, key, os.fspath(given))
 
 

@@ -13,7 +13,9 @@ from lightning_dlrom.problems.lazy import INSTALL, has_firedrake
 from lightning_dlrom.spaces.meshes import open_mesh, space_on
 
 
-def _values(source: object, key: str | None, cells: list[Any], on_points: dict[str, Any], on_cells: dict[str, Any]) -> Any:
+def _values(
+    source: object, key: str | None, cells: list[Any], on_points: dict[str, Any], on_cells: dict[str, Any]
+) -> Any:
     key = choose_key(source, key, {*on_points, *on_cells})
     if key in on_points:
         return np.asarray(on_points[key])
@@ -31,11 +33,15 @@ def read_vtu_folder(folder: Path, key: str | None, name: str) -> Source:
     paths = [path for path in folder.iterdir() if path.suffix.lower() == ".vtu" and not path.name.startswith(".")]
     paths.sort(key=lambda path: [int(t) if i % 2 else t for i, t in enumerate(re.split(r"(\d+)", path.name))])
     if not paths:
-        raise InputError(f"The folder {folder} holds no .vtu files. For a set that `generate` made, use --data.snapshots.")
+        raise InputError(
+            f"The folder {folder} holds no .vtu files. For a set that `generate` made, use --data.snapshots."
+        )
     first, samples = open_mesh(paths[0]), []
     for path in paths:
         mesh = open_mesh(path)
-        if mesh.points.shape != first.points.shape or np.abs(mesh.points - first.points).max() > 1e-6 * np.ptp(first.points):
+        if mesh.points.shape != first.points.shape or np.abs(mesh.points - first.points).max() > 1e-6 * np.ptp(
+            first.points
+        ):
             raise InputError(f"{path} is on another mesh than {paths[0].name}. Interpolate all snapshots to one mesh.")
         samples.append(_values(path, key, mesh.cells, mesh.point_data, mesh.cell_data))
     return _source(samples, first.points, first.cells, name)
@@ -62,7 +68,7 @@ def read_checkpoint(path: Path, key: str | None, name: str) -> Source:
     owners: dict[str, str] = {}
 
     def visit(place: str, item: Any) -> None:
-        if (found := re.search(r"firedrake_(?:mixed_)?meshes/([^/]+)/.*firedrake_(?:mixed_)?functions/([^/]+)$", place)):
+        if found := re.search(r"firedrake_(?:mixed_)?meshes/([^/]+)/.*firedrake_(?:mixed_)?functions/([^/]+)$", place):
             owners[found[2]] = found[1]
 
     with h5py.File(path, "r", locking=False) as file:

@@ -45,7 +45,9 @@ class Source:
         if not shape or not math.prod(shape):
             raise InputError(f"{self.name} has shape {shape}, which holds no samples. Check the file and its key.")
         if math.prod(shape) > MAX_VALUES:
-            raise InputError(f"{self.name} has shape {shape}, beyond the limit of {MAX_VALUES:.0e} values. Use a subset.")
+            raise InputError(
+                f"{self.name} has shape {shape}, beyond the limit of {MAX_VALUES:.0e} values. Use a subset."
+            )
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -56,8 +56,11 @@ class Table:
         header = next((cells for cells in reversed(named) if not all(c[:1] in "[(-" for c in cells)), None)
         lines = [line for line in rows[start:] if not line[1][0].startswith("#") and line[1] != header]
         counted = [cell for cell in lines[0][1] if cell]
-        if header is None and len(counted) > 1 and counted == [str(i) for i in range(len(counted))] and (
-            not lines[0][1][0] or any("." in cell for _, cells in lines[1:] for cell in cells)
+        if (
+            header is None
+            and len(counted) > 1
+            and counted == [str(i) for i in range(len(counted))]
+            and (not lines[0][1][0] or any("." in cell for _, cells in lines[1:] for cell in cells))
         ):
             header, lines = lines[0][1], lines[1:]  # The column numbers that pandas writes by default.
         return cls(path, header, lines, separator)
@@ -72,7 +75,9 @@ class Table:
         columns = [i for i in range(self.width) if any(i < len(cells) and cells[i] for _, cells in self.lines)]
         first = [cells[columns[0]] for _, cells in self.lines if columns[0] < len(cells)]
         whole = not any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in first)
-        counter = self.header and self.header[columns[0]].lower() in _COUNTERS and whole and len(set(first)) == len(first)
+        counter = (
+            self.header and self.header[columns[0]].lower() in _COUNTERS and whole and len(set(first)) == len(first)
+        )
         return columns[1:] if counter and len(columns) > 1 else columns
 
     def is_numeric(self, column: int) -> bool:
@@ -84,7 +89,9 @@ class Table:
         width, cells = self.width, []
         for number, row in self.lines:
             if len(row) > width:
-                raise InputError(f"{self.path}, line {number}: {len(row)} cells where the table has {width}. Mend that row.")
+                raise InputError(
+                    f"{self.path}, line {number}: {len(row)} cells where the table has {width}. Mend that row."
+                )
             cells.append([row[i] if i < len(row) else "" for i in columns])
             for i, cell in zip(columns, cells[-1], strict=True):
                 if not (_NUMBER.fullmatch(cell) or (i == optional and not cell)):
@@ -129,7 +136,9 @@ def _numbers(cells: list[str]) -> int:
 def _is_data(cells: list[str], width: int) -> bool:
     # A damaged first row must be refused as data, not skipped as a title.
     filled = sum(map(bool, cells))
-    return not cells[0].startswith("#") and (_numbers(cells) == filled > width // 2 or (len(cells) == width and _numbers(cells) > 0))
+    return not cells[0].startswith("#") and (
+        _numbers(cells) == filled > width // 2 or (len(cells) == width and _numbers(cells) > 0)
+    )
 
 
 def _fit(lines: list[Line], separator: str) -> float:
@@ -155,7 +164,9 @@ def read_table(path: Path, key: str | None, name: str) -> Source:
         present = [column.casefold() for column in table.header or []]
         wanted = [column.strip() for column in key.split(",")]
         if missing := [column for column in wanted if column.casefold() not in present]:
-            raise InputError(f"{path} has no column {missing[0]!r}. Its columns are: {', '.join(table.header or ['unnamed'])}.")
+            raise InputError(
+                f"{path} has no column {missing[0]!r}. Its columns are: {', '.join(table.header or ['unnamed'])}."
+            )
         columns = [present.index(column.casefold()) for column in wanted]
     names = table.header and [table.header[i] for i in columns]
     names = names if names and all(names) and len(set(names)) == len(names) else None

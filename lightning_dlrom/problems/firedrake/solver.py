@@ -36,7 +36,11 @@ class FiredrakeSolver(Solver):
         if mesh.comm.size > 1:
             raise InputError("Each worker solves alone. Under MPI, build the mesh with comm=fd.COMM_SELF.")
         laws = problem.laws()
-        self._layouts = {name: Layout(problem.input_space(mesh, name), problem.input_norm) for name in laws if laws[name].n_parameters != 1}
+        self._layouts = {
+            name: Layout(problem.input_space(mesh, name), problem.input_norm)
+            for name in laws
+            if laws[name].n_parameters != 1
+        }
         self._inputs = {
             name: fd.Function(self._layouts[name].function_space) if name in self._layouts else fd.Constant(1.0)
             for name in laws
@@ -60,7 +64,9 @@ class FiredrakeSolver(Solver):
             rate = (self._u - self._previous) * fd.Constant(problem.steps / problem.end_time)
             form += call_with(problem.time_term, (rate, v), self._inputs, t=self._t)
             self._initial = call_with(problem.initial_condition, (space,), self._inputs)
-            self.output_space = self.output_space.over(problem.end_time * np.arange(1, problem.saved + 1) / problem.saved)
+            self.output_space = self.output_space.over(
+                problem.end_time * np.arange(1, problem.saved + 1) / problem.saved
+            )
 
         self.signature = form.signature()
         jacobian = expand_derivatives(fd.derivative(form, self._u))

@@ -16,7 +16,9 @@ from lightning_dlrom.spaces.meshes import read_mesh
 _NODAL = {"Lagrange": "P", "Discontinuous Lagrange": "DG", "Q": "Q", "DQ": "DQ"}
 
 
-def mesh_from_arrays(vertices: Array, cells: Indices, boundaries: dict[int, Callable[[Array], Any]] | None = None) -> Any:
+def mesh_from_arrays(
+    vertices: Array, cells: Indices, boundaries: dict[int, Callable[[Array], Any]] | None = None
+) -> Any:
     """A Firedrake mesh from vertices and simplices.
 
     Args:
@@ -65,7 +67,9 @@ class Layout:
 
     def read(self, function: Any) -> Array:
         """The flat sample that a function holds."""
-        return np.concatenate([dat.data_ro.ravel()[order] for dat, order in zip(function.dat, self._orders, strict=True)])
+        return np.concatenate(
+            [dat.data_ro.ravel()[order] for dat, order in zip(function.dat, self._orders, strict=True)]
+        )
 
     def write(self, function: Any, sample: Array) -> None:
         """Set a function to a flat sample."""
@@ -100,7 +104,9 @@ def _describe(function_space: Any, norm: str) -> tuple[Space, Indices]:
     """One unmixed space, and the Firedrake dof behind each of ours."""
     mesh, element = function_space.mesh(), function_space.ufl_element()
     cells, count = function_space.cell_node_list, function_space.node_count
-    corners = mesh.coordinates.dat.data_ro.reshape(-1, _dimension(mesh))[mesh.coordinates.function_space().cell_node_list]
+    corners = mesh.coordinates.dat.data_ro.reshape(-1, _dimension(mesh))[
+        mesh.coordinates.function_space().cell_node_list
+    ]
     # The middle of a node's cells breaks ties, and stands for the position of a dof that has none.
     middles = np.zeros((count, corners.shape[2]))
     np.add.at(middles, cells, corners.mean(axis=1, keepdims=True))
