@@ -75,8 +75,20 @@ class MPIWorkers(Workers):
         self.count  # noqa: B018 (raises unless the ranks are there)
         from mpi4py.futures import MPIPoolExecutor
 
-        with MPIPoolExecutor(initializer=_forget_arguments, main=False) as pool:
+        with MPIPoolExecutor(initializer=_work_alone, main=False) as pool:
             yield pool
+
+
+def _work_alone() -> None:
+    """Make an MPI rank a world of its own. Importing Firedrake is collective, and rank 0 never does it."""
+    from mpi4py import MPI
+
+    _forget_arguments()
+    vars(MPI)["COMM_WORLD"] = MPI.COMM_SELF
+    if find_spec("petsc4py") is not None:
+        import petsc4py
+
+        petsc4py.init([], comm=MPI.COMM_SELF)
 
 
 def _forget_arguments() -> None:

@@ -93,6 +93,11 @@ class Side:
     logged: Indices | None = None
     _spectra: dict[tuple[int, bool], Spectrum] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def n_augmented(self) -> int:
+        """The number of training samples, with their symmetric images."""
+        return len(self.splits["train"]) * (1 + len(self.symmetries))
+
     def take(self, indices: Indices) -> Array:
         """Flat float64 samples at increasing indices."""
         return np.asarray(self.rows[indices], np.float64).reshape(len(indices), self.space.size)
@@ -167,7 +172,7 @@ class Side:
                 shifted = block - frame.offset
                 yield np.divide(shifted, frame.unit, out=shifted)
 
-        if 8 * self.space.size * len(some.splits["train"]) * (1 + len(some.symmetries)) > IN_MEMORY_BYTES:
+        if 8 * self.space.size * some.n_augmented > IN_MEMORY_BYTES:
             return pod(blocks, frame.gram, rank)
         held = list(blocks())
         return pod(lambda: held, frame.gram, rank)

@@ -70,7 +70,7 @@ def start(arguments, env=None, **options):
 
 
 def finish(process, check=True):
-    out, err = process.communicate(timeout=400)
+    out, err = process.communicate(timeout=150)
     assert not check or process.returncode == 0, out[-2000:] + err[-3000:]
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
@@ -92,10 +92,6 @@ def wandb_records(folder):
 
 def wandb_values(records, kind):
     """The last value of each key in the "history" or the "config" of some records."""
-    values = {}
-    for record in records:
-        part = record.get("record", record)
-        items = part.get("history", {}).get("item", []) if kind == "history" else part.get("run", part).get("config", {}).get("update", [])
-        for item in items:
-            values[item.get("key") or "/".join(item.get("nested_key") or item["nestedKey"])] = json.loads(item.get("value_json") or item["valueJson"])
-    return values
+    if kind == "config":
+        return next(record["run"]["config"]["update"] for record in records if record["type"] == "run")
+    return {key: x for record in records if record["type"] == "history" for key, x in record["history"]["item"].items()}

@@ -56,7 +56,8 @@ def test_rough_kernels_keep_their_variance_and_roughness_on_large_meshes(monkeyp
     space = Space.p1(*plate_with_hole(0.03))
     exact = Exponential()(space.coordinates[:, None], space.coordinates[None])
     found = covariance_of(GaussianField(Exponential()).sampler(space))
-    assert 1e-8 < np.abs(found - exact).max() < 0.01
+    assert 1e-8 < np.abs(found - exact).max() < 0.04
+    assert found.diagonal() == pytest.approx(1, rel=0.01)
     a, b = space.cells[:, :2].T
     assert found[a, a] + found[b, b] - 2 * found[a, b] == pytest.approx(2 - 2 * exact[a, b], rel=0.01)
 

@@ -228,7 +228,7 @@ def test_mpi_workers_give_the_same_set_as_a_serial_run():
     serial = command(f"-m recipes.darcy {options} --data.workers 1 --data.cache_dir serial").stdout.split()[-1]
     launch = [shutil.which("mpiexec"), "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,sm", "-n", "3"]
     program = f"-m mpi4py.futures -m recipes.darcy {options} --data.workers lightning_dlrom.executors.MPIWorkers --data.cache_dir mpi"
-    done = subprocess.run([*launch, sys.executable, *program.split()], capture_output=True, text=True, timeout=200, env=dict(os.environ))
+    done = subprocess.run([*launch, sys.executable, *program.split()], capture_output=True, text=True, timeout=90, env=dict(os.environ))
     assert done.returncode == 0, done.stderr
     assert "2 workers" in done.stdout
 

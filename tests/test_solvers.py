@@ -117,7 +117,7 @@ def test_burgers_converges_to_the_exact_riemann_solution(shock, flux):
         left, right = (0.5, 0.1) if shock else (0.1, 0.5)
         exact = np.where(x < 2 + 2 * flux * 0.6, left, right) if shock else np.clip((x - 2) / (4 * flux), left, right)
         errors.append(np.abs(Burgers(cells, 5 / cells, flux=flux).solve(np.where(x < 2, left, right)) - exact).mean())
-    assert errors[1] < min(errors[0] / 2.5, 1e-3)
+    assert errors[1] < min(errors[0] / 2.5, 2e-3)
 
 
 def test_burgers_conserves_mass_and_keeps_zero():

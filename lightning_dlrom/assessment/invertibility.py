@@ -21,14 +21,14 @@ class Invertibility:
         monotonicity: The least ⟨F(x) − F(y), x − y⟩ / ‖x − y‖².
         lower: The least ‖F(x) − F(y)‖ / ‖x − y‖.
         upper: The greatest such ratio.
-        weakest: The smallest singular value of the best linear fit on the inputs' leading modes.
+        recovered: The least share of a leading input mode that the outputs explain linearly. A fold makes it small.
         remainder: ‖F(x) − x‖ / ‖x‖ on the inputs' trailing modes. It is small if F is identity plus compact.
     """
 
     monotonicity: float
     lower: float
     upper: float
-    weakest: float
+    recovered: float
     remainder: float
 
     @classmethod
@@ -53,8 +53,9 @@ class Invertibility:
         spectrum = spectrum.truncated(spectrum.rank_for(1e-6))
         before, after = spectrum.coefficients(x), spectrum.coefficients(y)
         leading, trailing = max(1, min(8, len(x) // 10)), slice(spectrum.rank // 2, None)
-        slopes = before[:, :leading].T @ y / (before[:, :leading] ** 2).sum(axis=0)[:, None]
-        weakest = np.sqrt(np.linalg.eigvalsh(slopes @ (space.gram @ slopes.T))[0].clip(0))
+        features = pod(lambda: [y], space.gram, 2 * leading).coefficients(y)
+        missed = before[:, :leading] - features @ np.linalg.lstsq(features, before[:, :leading])[0]
+        recovered = 1 - ((missed**2).sum(axis=0) / (before[:, :leading] ** 2).sum(axis=0)).max()
         # With few modes in all, every map is identity plus compact.
         remainder = (
             np.linalg.norm((after - before)[:, trailing]) / np.linalg.norm(before[:, trailing])
@@ -62,7 +63,7 @@ class Invertibility:
             else 0.0
         )
         monotonicity = (between(x, y)[distinct] / apart[distinct]).min()
-        return cls(*map(float, (monotonicity, ratios.min(), ratios.max(), weakest, remainder)))
+        return cls(*map(float, (monotonicity, ratios.min(), ratios.max(), recovered, remainder)))
 
     @classmethod
     def of_map(cls, function: Callable[[Array], Array], x: Array, space: Space) -> "Invertibility":

@@ -24,7 +24,7 @@ def fit_guard(raw: Side) -> Guard:
         matrix, modes = np.eye(size), size
     else:
         # Few modes for few snapshots, or new inputs would stand out from those that the modes were fitted to.
-        spectrum = inputs.spectrum(MODES, scaled=True)
+        spectrum = inputs.spectrum(64, scaled=True).truncated(MODES)
         spectrum = spectrum.truncated(min(spectrum.rank_for(1e-4), count // 8 + 1))
         weighted = frame.gram @ spectrum.modes
         # Random projections measure the energy outside the modes without rebuilding the input.

@@ -13,6 +13,8 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from lightning_dlrom.errors import Interrupted
 from lightning_dlrom.surrogate.forward import save_tensors
 
+LONG_EPOCH_SECONDS = 10.0
+
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Writes as surrogates are written: whole or not at all, with a clear error on a full disk."""
@@ -42,17 +44,20 @@ class LastCheckpoint(Checkpoint):
                 signal.signal(number, self._note)
 
     def _note(self, number: int, frame: Any) -> None:
-        self._signal = number
+        self._signal, self._due = number, min(self._due, time.monotonic())
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
-        stop, due = bool(self._signal), time.monotonic() >= self._due
-        if trainer.world_size > 1:
-            if pl_module.batches_seen % 10:
-                return
-            stop, due = (trainer.strategy.reduce_boolean_decision(x, all=False) for x in (stop, due))
-        if (stop or due) and pl_module.batches_seen % trainer.accumulate_grad_batches == 0:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        # Lightning resumes exactly only between epochs, so only a long epoch is cut into.
+        if batch_idx % (10 * trainer.accumulate_grad_batches) == trainer.accumulate_grad_batches - 1 and not trainer.is_last_batch:
+            self._act(trainer, pl_module, time.monotonic() - LONG_EPOCH_SECONDS)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._act(trainer, pl_module, time.monotonic())
+
+    def _act(self, trainer: Trainer, pl_module: Any, now: float) -> None:
+        if trainer.strategy.reduce_boolean_decision(now >= self._due, all=False):
             self._save(trainer, pl_module)
-            if stop:
+            if trainer.strategy.reduce_boolean_decision(bool(self._signal), all=False):
                 raise Interrupted(self._signal or signal.SIGTERM)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:

@@ -119,6 +119,9 @@ class CommandLine(LightningCLI):
             "--wandb", type=Mode, default="auto", help="auto is offline, unless WANDB_MODE or a sweep agent asks."
         )
         parser.add_argument("--model_class", choices=MODELS, default=MODELS[0], help="What --model.* configures.")
+        if self.model_class is lightning_dlrom.DLROM:
+            # Named, so that `--model.architecture.width` needs no class and `--print_config` shows it.
+            parser.set_defaults({"model.architecture": {"class_path": "lightning_dlrom.models.compressed.Compressed"}})
         if self.problem_class is not None:
             parser.add_class_arguments(self.problem_class, "problem", fail_untyped=False)
             parser.link_arguments("problem", "data.problem", apply_on="instantiate")

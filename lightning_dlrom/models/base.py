@@ -182,6 +182,8 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self._timer = next((c for c in self.trainer.callbacks if isinstance(c, Timer)), None)  # type: ignore[attr-defined]
         if not self._best:
             self._validate()
+        # Optimiser moments of idle weights decay into denormals, which slow a CPU severalfold.
+        torch.set_flush_denormal(True)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         progress = self.global_step / self._total_steps
@@ -283,6 +285,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         return error
 
     def on_train_end(self) -> None:
+        torch.set_flush_denormal(False)
         if self._losses:
             self._recent_loss()
         error = self._validate()

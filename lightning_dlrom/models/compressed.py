@@ -11,7 +11,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, Built
 from lightning_dlrom.models.base import Plan
 from lightning_dlrom.models.local import LocalMap
-from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, ridge
+from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, is_plenty, ridge
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.dense import Chart, Closure, InverseChart, Leading, SkipMLP
 from lightning_dlrom.nn.networks import Codec, Networks
@@ -19,6 +19,8 @@ from lightning_dlrom.snapshots import Snapshots
 
 # From this n on a trained encoder gains next to nothing, so it stays the POD projection.
 LARGE_LATENT = 40
+# Few parameters that need more modes than this move a sharp feature. Their decoder starts wide and sharp.
+SHARP_RANK = 192
 
 
 @dataclass
@@ -54,22 +56,24 @@ class Compressed(Architecture):
         packer, rank = basis.analysis(torch.float64), basis.spectrum.rank
         y = applied(packer, outputs, "train")
         chart = Chart(y, basis.gain)
-        count = snapshots.count("train") * (1 + len(outputs.symmetries))
-        width = self.width or (
-            256 if n >= 96 or rank > 256 else 128 if n >= LARGE_LATENT else 96 if count > 200 else 48
-        )
+        count = inputs.n_augmented
+        # The last hidden layer must be about as wide as the outputs that it has to span.
+        width = self.width or (256 if surface and rank > SHARP_RANK else 160 if n >= 96 else 128 if n >= LARGE_LATENT else 64)
         encoder, decoder = self._autoencoder(n, rank, width, surface)
-        encoder, decoder = nn.Sequential(chart, encoder), nn.Sequential(decoder, InverseChart(chart))
+        encoder, decoder = nn.Sequential(chart, *encoder), nn.Sequential(decoder, InverseChart(chart))
 
         if local is not None:
             reader, reduced_map, plan = local.build(snapshots, basis, dtype)
         else:
-            reader = input_reader(inputs, self.input_rank or 256, 0.0 if self.input_rank else 2e-5, dtype)
+            most = self.input_rank or (256 if count >= 3000 else 128)
+            reader = input_reader(inputs, most, 0.0 if self.input_rank else 2e-5, dtype)
             x = applied(reader, inputs, "train")
             held = applied(reader, inputs, "val"), Leading(n)(chart(applied(packer, outputs, "val")))
-            reduced_map = SkipMLP(x.shape[1], n, width, self.depth if width < 256 or surface else self.depth - 1)
+            plenty = is_plenty(inputs, x.shape[1])
+            reduced_map = SkipMLP(x.shape[1], n, self.width or (64 if surface else width if plenty else max(width, 128)), self.depth)
             reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
-            plan = Plan(steps=min(6000, max(1500, 6 * count)), batch_size=256 if count > 4000 else 128, lr=5e-3)
+            steps = min(6000 if plenty else 5000, max(1500, 6 * count))
+            plan = Plan(steps, batch_size=256 if count > 8000 else 128, lr=5e-3, weight_decay=0.0 if plenty else 0.1)
         networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
         return (
             Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset),
@@ -82,18 +86,22 @@ class Compressed(Architecture):
             if self.output_rank < n:
                 raise InputError(f"output_rank {self.output_rank} is below latent_dim {n}. Raise it, or leave it out.")
             return Basis.fit(snapshots.outputs, self.output_rank, 0.0, gain=gain)
-        basis = Basis.fit(snapshots.outputs, max(n, 768) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
+        basis = Basis.fit(snapshots.outputs, max(n, 640) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
         # No decoder has been seen to gain a factor of 50 on the tail at n, unless it follows a surface.
         tails = basis.spectrum.tails
         return basis if surface or len(tails) <= n else basis.truncated(max(n, int((tails > tails[n] / 50).sum())))
 
-    def _autoencoder(self, n: int, rank: int, width: int, surface: bool) -> tuple[nn.Module, nn.Module]:
+    def _autoencoder(self, n: int, rank: int, width: int, surface: bool) -> tuple[list[nn.Module], nn.Module]:
         if n >= LARGE_LATENT or rank <= n:
-            return Leading(n), Closure(n, rank, 64, 1) if rank > n else Leading(rank)
-        encoder, decoder = SkipMLP(rank, n, min(width, 96), 2 if surface else 1), SkipMLP(n, rank, width, self.depth)
-        encoder.start_as(torch.eye(n, rank), torch.zeros(n))
+            return [Leading(n)], Closure(n, rank, 64, 1) if rank > n else Leading(rank)
+        seen = min(rank, 96)
+        encoder, decoder = SkipMLP(seen, n, min(width, 64), 2 if surface else 1), SkipMLP(n, rank, width, self.depth)
+        encoder.start_as(torch.eye(n, seen), torch.zeros(n))
         decoder.start_as(torch.eye(rank, n), torch.zeros(rank))
-        return encoder, decoder
+        if surface and rank > SHARP_RANK:
+            for parameter in decoder.hidden[0].parameters():
+                parameter.data *= 10
+        return [Leading(seen), encoder], decoder
 
 
 @dataclass

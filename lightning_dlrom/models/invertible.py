@@ -20,6 +20,7 @@ from lightning_dlrom.nn.invertible import (
     Composition,
     Householder,
     MonotoneActivation,
+    OnBasis,
     PositiveLinear,
     ResidualLayers,
 )
@@ -38,20 +39,20 @@ class Layers:
     Args:
         count: How many.
         delta: δ < 1, the Lipschitz bound of each network.
-        width: Of each network; by default twice the basis.
+        width: Of each network's hidden layers; even.
         depth: Hidden layers of each network.
         activation: GroupSort, or a spline of ReCU units.
     """
 
-    count: int = 5
-    delta: float = 0.8
-    width: int | None = None
-    depth: int = 3
+    count: int = 8
+    delta: float = 0.7
+    width: int = 128
+    depth: int = 1
     activation: Activation = "groupsort"
 
     def __post_init__(self) -> None:
-        if not (0 < self.delta < 1 and self.count >= 1 and self.depth >= 1):
-            raise InputError(f"Invertibility needs 0 < delta < 1, and count and depth of at least 1: {self}.")
+        if not (0 < self.delta < 1 and self.count >= 1 and self.depth >= 1 and self.width >= 2 and self.width % 2 == 0):
+            raise InputError(f"Invertibility needs 0 < delta < 1, count and depth of at least 1, and an even width: {self}.")
 
 
 class InvertibleOperator(SurrogateModule):
@@ -73,7 +74,7 @@ class InvertibleOperator(SurrogateModule):
 
     def __init__(
         self,
-        latent_dim: int = 16,
+        latent_dim: int = 12,
         basis: Literal["kl", "pod", "laplacian"] = "pod",
         layers: Layers = Layers(),
         reflection: bool = False,
@@ -96,25 +97,23 @@ class InvertibleOperator(SurrogateModule):
             require_lumped(space)
         modes = self._modes(snapshots)
         size = modes.shape[1]
-        width = max(size + size % 2, 2 * -(-(layers.width or 2 * size) // 2))
         scale = 0.3 * float(np.sqrt(np.mean(snapshots.inputs.norms**2)))
         residual = ResidualLayers(
-            Contractions(layers.count, size, width, layers.depth, layers.delta, scale, layers.activation)
+            Contractions(layers.count, size, layers.width, layers.depth, layers.delta, scale, layers.activation)
         )
         placed = [*([Householder()] * self.reflection), residual, *([PositiveLinear(size, layers.delta)] * self.linear)]
         for block in placed:
             block.place(modes[:, :1] if isinstance(block, Householder) else modes, space.gram)
         blocks: list[Block] = [*placed, *([MonotoneActivation()] * self.pointwise)]
         norm = SquaredNorm(snapshots.outputs.space.gram, dtype)
-        return norm, Composition(blocks, size).to(dtype), Plan(steps=6000, batch_size=128, lr=5e-3)
+        return norm, Composition(blocks, size).to(dtype), Plan(steps=8000, batch_size=128, lr=1e-2)
 
     def _check(self, estimate: Invertibility) -> None:
         reachable = (1 - self.layers.delta) ** self.layers.count
-        if min(estimate.lower, estimate.weakest) < max(0.02 * estimate.upper, 0.0 if self.linear else reachable):
-            cause = (
-                f"is far from invertible: it stretches some differences by {estimate.upper:.2g} and others by only "
-                f"{min(estimate.lower, estimate.weakest):.2g}"
-            )
+        if estimate.lower < max(0.02 * estimate.upper, 0.0 if self.linear else reachable):
+            cause = f"is far from invertible: it stretches differences by {estimate.lower:.2g} to {estimate.upper:.2g}"
+        elif estimate.recovered < 0.3:
+            cause = f"is far from invertible: its outputs explain only {estimate.recovered:.0%} of a leading input mode"
         elif estimate.remainder > 0.5 and not (self.linear or self.pointwise):
             cause = f"is not identity plus compact: it changes the input's fine modes by {estimate.remainder:.0%}"
         else:
@@ -146,7 +145,7 @@ class InvertibleOperator(SurrogateModule):
         }
 
     def _squared_errors(self, batch: Batch) -> Tensor:
-        # Low precision would break the orthogonality that the certificate rests on.
+        # Low precision would break the bounds that the certificate rests on.
         with torch.autocast(self.device.type, enabled=False):
             return self.codec(self.networks(batch["x"]) - batch["u"])
 
@@ -170,7 +169,9 @@ class InvertibleOperator(SurrogateModule):
     def surrogate(self) -> Surrogate:
         snapshots, network = self._trained_snapshots(), self.copy_of(self.networks)[0].double()
         for block in network.blocks:  # type: ignore[union-attr]
-            if hasattr(block, "place"):
+            if isinstance(block, ResidualLayers):
+                block.networks.fix()
+            if isinstance(block, OnBasis):
                 # Training rounded the basis to its own precision. The certificate needs it orthonormal again.
                 modes, gram = block.basis.numpy(), snapshots.inputs.space.gram
                 block.place(modes @ np.linalg.inv(np.linalg.cholesky(modes.T @ (gram @ modes))).T, gram)

@@ -53,15 +53,15 @@ class LocalMap:
         inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
         if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
             return None
-        count = snapshots.count("train") * (1 + len(snapshots.inputs.symmetries))
         modes = snapshots.inputs.unskewed.spectrum(64, scaled=True).rank_for(0.3)
-        if modes < 24 or count > 200 * modes:
+        if modes < 24 or snapshots.inputs.n_augmented > 200 * modes:
             return None
         grid = inputs[0]
-        stride = -(-max(grid) // (22 if len(grid) == 2 else 64))
+        patches = 64 if len(grid) == 1 else 24 if max(grid) <= 24 else 13
+        stride = -(-max(grid) // patches)
         reach = -(-max(grid) // stride)
         dilations = (*(2**k for k in range(int(np.log2(reach - 1)) + 1)), 1)
-        return cls(stride + 2 * -(-stride // 2), stride, 24 if stride == 1 and len(grid) == 2 else 40, 2, dilations)
+        return cls(stride + 2 * -(-stride // 4), stride, 24 if stride == 1 and len(grid) == 2 else 48, 2, dilations)
 
     def build(self, snapshots: Snapshots, basis: Basis, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
         """The input's reader, the map from it to the basis's coefficients, and how to train that."""
@@ -79,4 +79,4 @@ class LocalMap:
         to_basis = Analysis(matrix, shape.ravel() * (not self.dilations), np.ones(wanted.size), dtype)
         sizes = self.window, self.stride, self.width, self.depth, tuple(self.dilations)
         network = nn.Sequential(GridMap(grid, (len(given), len(wanted)), *sizes), to_basis)
-        return reading(reader, side.logged, side.space.size), network, Plan(steps=2000 if self.dilations else 5000, batch_size=32, lr=5e-3)
+        return reading(reader, side.logged, side.space.size), network, Plan(2000, 16, 5e-3) if self.dilations else Plan(5000, 32, 5e-3)

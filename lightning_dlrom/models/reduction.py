@@ -64,14 +64,24 @@ class Basis:
 
 
 def input_reader(inputs: Side, most: int, tolerance: float, dtype: torch.dtype) -> nn.Module:
-    """Inputs to features of size about 1: standardised parameters, or a field's coefficients scaled by λ^(−1/4)."""
+    """Inputs to features of size about 1: standardised parameters, or a field's coefficients.
+
+    Where snapshots are plenty, those are scaled by λ^(−1/4), so that small modes are learnt sooner. Where they
+    are scarce, leaving small modes small keeps a model from fitting noise with them.
+    """
     inputs = inputs.unskewed
     if inputs.space.element == "parameters":
         layer = Analysis(np.eye(inputs.space.size), inputs.frame.offset, inputs.frame.unit, dtype)
     else:
         basis = Basis.fit(inputs, most, tolerance)
-        layer = basis.analysis(dtype, half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy())
+        scales = half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy()
+        layer = basis.analysis(dtype, scales if is_plenty(inputs, len(scales)) else scales[0])
     return reading(layer, inputs.logged, inputs.space.size)
+
+
+def is_plenty(inputs: Side, features: int) -> bool:
+    """Whether there are so many training samples for each feature that a network will not overfit."""
+    return inputs.n_augmented >= 100 * features
 
 
 def applied(layer: nn.Module, side: Side, split: Split, augmented: bool = False) -> Tensor:

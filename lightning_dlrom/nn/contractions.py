@@ -8,6 +8,9 @@ from torch.nn import functional
 
 Activation = Literal["groupsort", "recu"]
 
+SLACK = 0.1
+START = 0.5
+
 
 def group_sort(x: Tensor) -> Tensor:
     """Sorts each entry of the first half against its partner in the second. Its Jacobian is a permutation."""
@@ -29,14 +32,14 @@ def recu_spline(x: Tensor) -> Tensor:
 
 
 class Contractions(nn.Module):
-    """`count` networks ℝᴺ → ℝᴺ of orthogonal matrices and 1-Lipschitz activations, scaled by δ.
+    """`count` networks ℝᴺ → ℝᴺ of contractive matrices and 1-Lipschitz activations, scaled by δ.
 
-    Each matrix is the Cayley transform of a skew-symmetric one, so no norm is ever estimated.
+    Each matrix is W = A R⁻¹ with RᵀR = AᵀA + εI for a free A. So WᵀW ≤ I, and no norm is ever estimated.
 
     Args:
         count: How many networks.
         size: N.
-        width: Of the hidden layers; even, and at least N.
+        width: Of the hidden layers; even.
         depth: Hidden layers.
         delta: δ.
         scale: The size of typical inputs, at which the activations bend.
@@ -49,21 +52,33 @@ class Contractions(nn.Module):
         super().__init__()
         self.count, self.size, self.depth = count, size, depth
         self.delta, self.scale, self.activation = delta, scale, activation
-        matrices = count * (depth + 1)
-        self.generators = nn.ParameterList(torch.randn(width, width) / width**0.5 for _ in range(matrices))
-        self.biases = nn.Parameter(0.3 * torch.randn(matrices * width))
+        shapes = [(width, size), *[(width, width)] * (depth - 1), (width, size)]
+        self.generators = nn.ModuleList(
+            nn.ParameterList(spread * torch.randn(shape) / width**0.5 for _ in range(count))
+            for shape, spread in zip(shapes, [*[START] * depth, 0.0], strict=True)
+        )
+        self.biases = nn.Parameter(0.3 * torch.randn(count * (depth * width + size)))
+        self.sizes, self.is_fixed = [*[width] * depth, size], False
+
+    def _matrices(self) -> list[Tensor]:
+        """By depth, the matrices of all networks."""
+        stacks = [torch.stack(list(generators)) for generators in self.generators]  # type: ignore[call-overload]
+        if self.is_fixed:
+            return stacks
+        roots = [torch.linalg.cholesky(SLACK * torch.eye(a.shape[2]).to(a) + a.mT @ a, upper=True) for a in stacks]
+        return [torch.linalg.solve_triangular(r, a, upper=True, left=False) for r, a in zip(roots, stacks, strict=True)]
+
+    def fix(self) -> None:
+        """Keep the matrices in place of what generates them. Queries get faster, and training must end."""
+        self.generators = nn.ModuleList(nn.ParameterList(stack.detach().unbind()) for stack in self._matrices())
+        self.is_fixed = True
 
     def weights(self) -> list[list[tuple[Tensor, Tensor]]]:
         """The matrices and biases of each network."""
-        generators = torch.stack(list(self.generators))
-        skew, unit = generators - generators.mT, torch.eye(generators.shape[1]).to(generators)
-        matrices = torch.linalg.solve(unit + skew, unit - skew)
-        pairs = list(zip(matrices.unbind(), self.biases.view(len(matrices), -1).unbind(), strict=True))
-        networks = [pairs[start : start + self.depth + 1] for start in range(0, len(pairs), self.depth + 1)]
-        for layers in networks:
-            layers[0] = layers[0][0][:, : self.size], layers[0][1]
-            layers[-1] = layers[-1][0][: self.size], layers[-1][1][: self.size]
-        return networks
+        *hidden, last = self._matrices()
+        biases = self.biases.view(self.count, -1).split(self.sizes, dim=1)
+        by_depth = [zip(m.unbind(), b.unbind(), strict=True) for m, b in zip([*hidden, last.mT], biases, strict=True)]
+        return [list(layers) for layers in zip(*by_depth, strict=True)]
 
     def forward(self, x: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
         """One network, given its `weights`."""

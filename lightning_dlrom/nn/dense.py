@@ -8,17 +8,18 @@ from torch.nn import functional
 
 
 class SkipMLP(nn.Module):
-    """x ↦ Ax + b + MLP(x), with SiLU. It starts as the zero map; `start_as` sets A and b.
+    """x ↦ Ax + b + MLP(x). It starts as the zero map; `start_as` sets A and b.
 
-    With `depth` 0 it is affine.
+    Each hidden layer is SiLU times an affine function of x. Smooth solution maps are rich in products of
+    their inputs, which such gates form directly.
     """
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
-        sizes = [inputs] + [width] * depth
-        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
+        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([inputs] + [width] * depth))
+        self.gates = nn.Linear(inputs, width * depth, bias=False)
         self.skip = nn.Linear(inputs, outputs)
-        self.head = nn.Parameter(torch.zeros(outputs, width)) if depth else None
+        self.head = nn.Parameter(torch.zeros(outputs, width))
         self.start_as(torch.zeros(outputs, inputs), torch.zeros(outputs))
 
     @torch.no_grad()
@@ -28,12 +29,12 @@ class SkipMLP(nn.Module):
         self.skip.bias.copy_(bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        linear: Tensor = self.skip(x)
-        if self.head is None:
-            return linear
-        for layer in self.hidden:
-            x = functional.silu(layer(x))
-        return torch.addmm(linear, x, self.head.T)
+        # The layers' weights are used directly: for one sample, calling a module costs more than its product.
+        skip, hidden, state = self.skip, self.hidden, x
+        gates = (functional.linear(x, self.gates.weight) + 1).chunk(len(hidden), dim=1)
+        for layer, gate in zip(hidden, gates, strict=True):
+            state = functional.silu(functional.linear(state, layer.weight, layer.bias)) * gate  # type: ignore[arg-type]
+        return functional.linear(x, skip.weight, skip.bias) + functional.linear(state, self.head)
 
 
 class Leading(nn.Module):

@@ -78,7 +78,7 @@ class ResidualLayers(OnBasis):
         for layers in reversed(self.networks.weights()):
             with torch.no_grad():
                 fixed = self._fixed_point(target, layers, tolerance, max_iterations)
-            if torch.is_grad_enabled() and (target.requires_grad or layers[0][0].requires_grad):
+            if torch.is_grad_enabled() and any(x.requires_grad for x in (target, *self.parameters())):
                 # One Newton step from the solution leaves its value, and gives it the implicit gradient.
                 with torch.no_grad():
                     slope = self._slope(fixed, layers)

@@ -31,7 +31,7 @@ class SOAP(Optimizer):
         betas: tuple[float, float] = (0.95, 0.99),
         weight_decay: float = 0.0,
         refresh: int = 20,
-        max_side: int = 640,
+        max_side: int = 256,
     ) -> None:
         options = {"betas": tuple(betas), "weight_decay": weight_decay, "refresh": refresh, "max_side": max_side}
         super().__init__(params, {"lr": lr, "step": 0, **options})

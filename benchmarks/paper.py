@@ -1,0 +1,59 @@
+"""The first paper's problems at fixed n, and whether the advice on n holds. No figure here is a time."""
+
+import argparse
+from dataclasses import replace
+
+from benchmarks.common import PROBLEMS, configured, show, timed_fit
+from lightning_dlrom.assessment.errors import measure, projection
+from lightning_dlrom.models.compressed import Compressed
+
+CASES = [("darcy", 16), ("rough", 16), ("rough", 128), ("burgers", 16), ("burgers", 64), ("inclusion", 3)]
+
+
+def errors() -> None:
+    """Default fits."""
+    rows = []
+    for name, n in CASES:
+        line, figure = PROBLEMS[name]
+        model, data, options = configured(f"{line} --model.latent_dim {n}")
+        timed_fit(model, data, options)
+        maps = {**model.approximations(), "pod 40": projection(data.load().outputs, 40)}
+        tails = data.advise(0.5).tails
+        found = [100 * e[figure] for e in measure(data.load(), "test", maps).values()]
+        rows.append([name, n, figure, *found, tails.input_slope, tails.output_slope])
+    show("paper", ["", "n", "figure", "POD %", "autoencoder %", "DL-ROM %", "POD at 40 %", "input slope", "output slope"], rows)
+
+
+def advice() -> None:
+    """The autoencoder at the advised n, and the smallest n at which a trained one meets T on validation."""
+    rows = []
+    for name in ("darcy", "rough", "burgers", "inclusion"):
+        _, data, options = configured(PROBLEMS[name][0])
+        found: dict[int, tuple[float, float]] = {}
+
+        def trained(n: int, name: str = name, data=data, options=options, found=found) -> tuple[float, float]:
+            if n not in found:
+                model = configured(f"{PROBLEMS[name][0]} --model.latent_dim {n}")[0]
+                model.architecture, model.loss = Compressed(input_rank=1, local=None), replace(model.loss, rom=0, latent=0)
+                timed_fit(model, data, options, max_steps=-1 if name == "inclusion" and n >= 3 else 1200)
+                maps = {"ae": model.approximations()["autoencoder"]}
+                found[n] = tuple(measure(data.load(), split, maps)["ae"]["normalized"] for split in ("val", "test"))
+            return found[n]
+
+        for tolerance in (0.03, 0.01):
+            advised = data.advise(tolerance)
+            n = advised.latent_dim
+            low, high = 0, n
+            while trained(n)[0] <= tolerance and high - low > 1:
+                middle = (low + 3 * high) // 4 if high - low > 3 else high - 1
+                low, high = (low, middle) if trained(middle)[0] <= tolerance else (middle, high)
+            smallest = high if trained(n)[0] <= tolerance else f"over {n}"
+            guaranteed = advised.candidates["output tail"]
+            rows.append([name, tolerance, n, advised.bound, guaranteed, 100 * trained(n)[1], trained(n)[1] / tolerance, smallest])
+    show("advice", ["", "T", "advised n", "by", "guaranteed n", "autoencoder %", "over T", "smallest n"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["errors", "advice"])
+    {"errors": errors, "advice": advice}[parser.parse_args().part]()

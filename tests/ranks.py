@@ -1,0 +1,64 @@
+"""Run by test_distributed.py, on one or two ranks. Trains each kind of model and saves what each rank holds."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from lightning_dlrom import DLROM, ArrayDataModule, InvertibleOperator, Run
+from lightning_dlrom.models.compressed import PODNN, Compressed
+from lightning_dlrom.models.local import LocalMap
+from lightning_dlrom.models.paper import PaperNetworks
+from tests.helpers import bumps
+
+mu, u = bumps(125)  # 13 to test and 13 to validate, which two ranks cannot share evenly
+
+
+def sgd(parameters):
+    return torch.optim.SGD(parameters, 1e-3, momentum=0.5)
+
+
+def lbfgs(parameters):
+    return torch.optim.LBFGS(parameters, max_iter=2, line_search_fn="strong_wolfe")
+
+
+def paper(optimizer=sgd):
+    return DLROM(3, PaperNetworks((9,), (9,), (11,), (0.2,)), optimizer=optimizer)
+
+
+CASES = {
+    "compressed": lambda: DLROM(3, optimizer=sgd),
+    "soap": lambda: DLROM(3),
+    "pod-nn": lambda: DLROM(5, PODNN(), optimizer=sgd),
+    "local": lambda: DLROM(3, Compressed(local=LocalMap(4, 2, 8, 2, (1,))), optimizer=sgd),
+    "invertible": lambda: InvertibleOperator(4, reflection=True, linear=True, check=False, optimizer=sgd),
+    "full space": paper,
+    "lbfgs": lambda: paper(lbfgs),
+    "fsdp": paper,
+    "fsdp resumed": paper,
+}
+
+
+def main(ranks):
+    results = {}
+    for name, make in CASES.items():
+        torch.manual_seed(0)
+        data, model = ArrayDataModule(u, u + 0.1 * u**2, batch_size=16 // ranks), make()
+        strategy = "auto" if ranks == 1 else "fsdp" if "fsdp" in name else "ddp"
+        resumed = name == "fsdp resumed"
+        options = {"devices": ranks, "strategy": strategy, "precision": "64-true", "max_steps": 8 + resumed, "enable_progress_bar": False}
+        run, checkpoint = Run(f"{ranks}", {**options, "val_check_interval": 3}, "disabled"), Path(f"{ranks}/{name}.ckpt")
+        trainer = run.trainer(checkpoint=checkpoint)
+        trainer.fit(model, data, ckpt_path=f"{ranks}/fsdp.ckpt" if resumed else None)
+        tester = Run(f"{ranks}", {**options, "strategy": "auto" if ranks == 1 else "ddp"}, "disabled").trainer()
+        results[name] = {
+            "last": torch.load(checkpoint, weights_only=True)["dlrom"]["networks"],
+            "held": model.state_dict(),
+            "metrics": {**tester.test(model, data, verbose=False)[0], **tester.validate(model, data, verbose=False)[0]},
+            "prediction": model.surrogate()(torch.from_numpy(u[:2]), check=False),
+        }
+    torch.save(results, f"{ranks}/rank{trainer.global_rank}.pt")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

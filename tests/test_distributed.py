@@ -1,0 +1,54 @@
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_dlrom import load
+from lightning_dlrom.storage import map_leaves
+from tests.helpers import SMALL_DARCY, command, finish, read_json, start
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+def tensors(tree):
+    found = []
+    map_leaves(tree, torch.Tensor, found.append)
+    return found
+
+
+def test_two_ranks_match_one_process_with_the_same_global_batch():
+    for process in [start(f"-m tests.ranks {ranks}", env=LOOPBACK) for ranks in (1, 2)]:
+        finish(process)
+    alone, first, second = (torch.load(path, weights_only=True) for path in ("1/rank0.pt", "2/rank0.pt", "2/rank1.pt"))
+    assert len(alone) == 9
+    for name, expected in alone.items():
+        torch.testing.assert_close(first[name]["held"], second[name]["held"], rtol=0, atol=0, msg=name)
+        if name != "soap":  # Its eigenbases amplify round-off.
+            assert first[name]["metrics"] == pytest.approx(expected["metrics"], rel=1e-6), name
+            for key in ("last", "held", "prediction"):
+                torch.testing.assert_close(tensors(first[name][key]), tensors(expected[key]), rtol=1e-8, atol=1e-10, msg=name)
+
+
+def one_set_of_files():
+    (metrics,) = Path().rglob("metrics.json")
+    assert len(list(Path().rglob("*.wandb"))) == len(list(Path().rglob("*.ckpt"))) == 1
+    assert load(metrics.with_name("surrogate.pt")).latent_dim == 16
+    return read_json(metrics)
+
+
+@pytest.mark.parametrize("options", ["--trainer.strategy ddp", "--trainer.strategy fsdp --preset paper"])
+def test_the_command_line_on_two_devices(options):
+    command(f"-m recipes.darcy fit {SMALL_DARCY} --trainer.max_steps 120 --trainer.devices 2 {options}", env=LOOPBACK)
+    assert one_set_of_files()["errors"]["rom"]["normalized"] < (0.5 if "paper" in options else 0.02)
+
+
+def test_torchrun_as_two_nodes():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = f"-m torch.distributed.run --nnodes 2 --nproc_per_node 1 --master_addr 127.0.0.1 --master_port {port} --node_rank"
+    fit = f"-m recipes.darcy fit {SMALL_DARCY} --trainer.max_time 00:00:00:02 --trainer.num_nodes 2 --trainer.strategy ddp"
+    for node in [start(f"{launch} {rank} {fit}", env=LOOPBACK) for rank in (0, 1)]:
+        finish(node)
+    assert one_set_of_files()["errors"]["rom"]["normalized"] < 0.05
