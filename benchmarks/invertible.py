@@ -17,10 +17,29 @@ if __name__ == "__main__":
         op, norm = trained.on(solver.input_space, solver.output_space), solver.output_space.norm
         x = draw(Semilinear().law().sampler(solver.input_space), 0, test)
         u, predicted = np.array([solver(row) for row in x]), op(x, check=False)
-        row = [int(cells), 100 * np.mean(norm(predicted - u) / norm(u)), 100 * np.mean(norm(op.inverse(u) - x) / norm(x))]
+        row = [
+            int(cells),
+            100 * np.mean(norm(predicted - u) / norm(u)),
+            100 * np.mean(norm(op.inverse(u) - x) / norm(x)),
+        ]
         finest = Semilinear(4096).solver("embedded")
-        limit = trained.on(finest.input_space)(draw(Semilinear().law().sampler(finest.input_space), 0, test), check=False)
-        row.append(np.mean(finest.output_space.norm(np.array([np.interp(finest.output_space.coordinates[:, 0], solver.output_space.coordinates[:, 0], p) for p in predicted]) - limit) / norm(u)))
+        limit = trained.on(finest.input_space)(
+            draw(Semilinear().law().sampler(finest.input_space), 0, test), check=False
+        )
+        row.append(
+            np.mean(
+                finest.output_space.norm(
+                    np.array(
+                        [
+                            np.interp(finest.output_space.coordinates[:, 0], solver.output_space.coordinates[:, 0], p)
+                            for p in predicted
+                        ]
+                    )
+                    - limit
+                )
+                / norm(u)
+            )
+        )
         for kind, dtype in ((op, np.float64), (copy.deepcopy(op).float(), np.float32)):
             inputs = np.concatenate([x, 100 * x]).astype(dtype)
             row.append(np.max(norm(kind.inverse(kind(inputs, check=False)) - inputs) / norm(inputs)))

@@ -34,12 +34,16 @@ def relative(predict, data: ArrayDataModule, split="test") -> float:
 
 def darcy(folder: Path) -> None:
     """neuraloperator's Darcy set, beside its FNO at equal time."""
-    files = [f"{folder}/neuraloperator/darcy_{name}.pt:{key}" for name in ("train_16", "test_16", "test_32") for key in "xy"]
+    files = [
+        f"{folder}/neuraloperator/darcy_{name}.pt:{key}" for name in ("train_16", "test_16", "test_32") for key in "xy"
+    ]
     torch.manual_seed(0)
     data, model = ArrayDataModule(*files[:4]), DLROM()
     seconds = timed_fit(model, data)
     rom = model.surrogate()
-    peer = min((fno(data.load(), seconds, **setting) for setting in FNO_SETTINGS), key=lambda p: relative(p, data, "val"))
+    peer = min(
+        (fno(data.load(), seconds, **setting) for setting in FNO_SETTINGS), key=lambda p: relative(p, data, "val")
+    )
     fine = ArrayDataModule(*files[4:], *files[4:])
     # The coarse samples are every other point of the fine ones, which therefore reach 1/30 beyond them.
     grid = Space.grid(32, 32)
@@ -54,19 +58,28 @@ def darcy(folder: Path) -> None:
 
 def pina(folder: Path) -> None:
     """PINA's advection and holed Poisson sets."""
-    advection = [f"{folder}/pina/advection_{side}_{part}.pt" for part in ("training", "testing") for side in ("input", "output")]
+    advection = [
+        f"{folder}/pina/advection_{side}_{part}.pt" for part in ("training", "testing") for side in ("input", "output")
+    ]
     holed = [f"{folder}/pina/holed_poisson.pt:{key}" for key in ("mu", "u")]
     rows = []
-    for name, data in {"advection": ArrayDataModule(*advection), "holed Poisson": ArrayDataModule(*holed, test_fraction=0.7)}.items():
+    for name, data in {
+        "advection": ArrayDataModule(*advection),
+        "holed Poisson": ArrayDataModule(*holed, test_fraction=0.7),
+    }.items():
         rom = compared(data)
-        rows.append([name, data.load().count("train") + data.load().count("val"), rom.info["method"], relative(rom, data)])
+        rows.append(
+            [name, data.load().count("train") + data.load().count("val"), rom.info["method"], relative(rom, data)]
+        )
     show("pina", ["", "snapshots", "kept", "relative %"], rows)
 
 
 def thermal_block(mu: Array) -> Array:
     """One conductivity from 0.1 to 1 for each parameter, in blocks."""
     diffusion, across = Diffusion(24), int(np.ceil(mu.shape[1] ** 0.5))
-    cell = (diffusion.space.coordinates[diffusion.mesh.t.T].mean(axis=1) * across).astype(int) @ [1, across] % mu.shape[1]
+    cell = (
+        (diffusion.space.coordinates[diffusion.mesh.t.T].mean(axis=1) * across).astype(int) @ [1, across] % mu.shape[1]
+    )
     return np.array([diffusion.solve(0.1 + 0.9 * row[cell], diffusion.space.gram.sum(axis=1)) for row in mu])
 
 
@@ -82,7 +95,15 @@ def oscillator(mu: Array) -> Array:
     return (1 + amplitude) * np.exp(-3 * damping * t) * np.cos((8 + 6 * frequency) * t + phase) + drift * t
 
 
-SETS = [(pulse, 1, 50), (thermal_block, 2, 50), (pulse, 3, 150), (thermal_block, 4, 100), (oscillator, 5, 300), (thermal_block, 9, 200), (thermal_block, 12, 500)]
+SETS = [
+    (pulse, 1, 50),
+    (thermal_block, 2, 50),
+    (pulse, 3, 150),
+    (thermal_block, 4, 100),
+    (oscillator, 5, 300),
+    (thermal_block, 9, 200),
+    (thermal_block, 12, 500),
+]
 
 
 def parametric(folder: Path) -> None:
@@ -93,12 +114,20 @@ def parametric(folder: Path) -> None:
         u = function(mu)
         data = ArrayDataModule(mu[:count], u[:count], mu[count:], u[count:])
         rom, snapshots = compared(data), data.load()
-        settings = [{"kernel": k, "epsilon": e} for k in CHOICES["EZyRB POD-RBF"][1]["kernel"] for e in ([0.3, 1, 3] if k == "gaussian" else [1])]
+        settings = [
+            {"kernel": k, "epsilon": e}
+            for k in CHOICES["EZyRB POD-RBF"][1]["kernel"]
+            for e in ([0.3, 1, 3] if k == "gaussian" else [1])
+        ]
         best = min(settings, key=lambda setting: relative(ezyrb_rbf(snapshots, 0, **setting), data, "val"))
         # The peer's final fit gets every snapshot that is not for the test.
         snapshots.inputs.splits["train"] = np.arange(count)
-        ours, default, tuned = (relative(p, data) for p in (rom, ezyrb_rbf(snapshots, 0), ezyrb_rbf(snapshots, 0, **best)))
-        rows.append([function.__name__, parameters, count, rom.info["method"], ours, default, tuned, min(default, tuned) / ours])
+        ours, default, tuned = (
+            relative(p, data) for p in (rom, ezyrb_rbf(snapshots, 0), ezyrb_rbf(snapshots, 0, **best))
+        )
+        rows.append(
+            [function.__name__, parameters, count, rom.info["method"], ours, default, tuned, min(default, tuned) / ours]
+        )
     show("parametric", ["", "p", "snapshots", "kept", "ours %", "POD-RBF %", "tuned %", "ratio"], rows)
 
 

@@ -21,7 +21,11 @@ def errors() -> None:
         tails = data.advise(0.5).tails
         found = [100 * e[figure] for e in measure(data.load(), "test", maps).values()]
         rows.append([name, n, figure, *found, tails.input_slope, tails.output_slope])
-    show("paper", ["", "n", "figure", "POD %", "autoencoder %", "DL-ROM %", "POD at 40 %", "input slope", "output slope"], rows)
+    show(
+        "paper",
+        ["", "n", "figure", "POD %", "autoencoder %", "DL-ROM %", "POD at 40 %", "input slope", "output slope"],
+        rows,
+    )
 
 
 def advice() -> None:
@@ -34,7 +38,10 @@ def advice() -> None:
         def trained(n: int, name: str = name, data=data, options=options, found=found) -> tuple[float, float]:
             if n not in found:
                 model = configured(f"{PROBLEMS[name][0]} --model.latent_dim {n}")[0]
-                model.architecture, model.loss = Compressed(input_rank=1, local=None), replace(model.loss, rom=0, latent=0)
+                model.architecture, model.loss = (
+                    Compressed(input_rank=1, local=None),
+                    replace(model.loss, rom=0, latent=0),
+                )
                 timed_fit(model, data, options, max_steps=-1 if name == "inclusion" and n >= 3 else 1200)
                 maps = {"ae": model.approximations()["autoencoder"]}
                 found[n] = tuple(measure(data.load(), split, maps)["ae"]["normalized"] for split in ("val", "test"))
@@ -49,7 +56,18 @@ def advice() -> None:
                 low, high = (low, middle) if trained(middle)[0] <= tolerance else (middle, high)
             smallest = high if trained(n)[0] <= tolerance else f"over {n}"
             guaranteed = advised.candidates["output tail"]
-            rows.append([name, tolerance, n, advised.bound, guaranteed, 100 * trained(n)[1], trained(n)[1] / tolerance, smallest])
+            rows.append(
+                [
+                    name,
+                    tolerance,
+                    n,
+                    advised.bound,
+                    guaranteed,
+                    100 * trained(n)[1],
+                    trained(n)[1] / tolerance,
+                    smallest,
+                ]
+            )
     show("advice", ["", "T", "advised n", "by", "guaranteed n", "autoencoder %", "over T", "smallest n"], rows)
 
 

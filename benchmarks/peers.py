@@ -36,13 +36,18 @@ def _features(snapshots: Snapshots, mu: Array, rank: int, power: float) -> Predi
     return lambda rows: pca.transform(side.warp(rows) * weights) / scales
 
 
-def kernel_ridge(snapshots: Snapshots, seconds: float, rank: int, power: float, gamma: float, alpha: float) -> Predictor:
+def kernel_ridge(
+    snapshots: Snapshots, seconds: float, rank: int, power: float, gamma: float, alpha: float
+) -> Predictor:
     """scikit-learn's PCA and kernel ridge regression."""
     from sklearn.decomposition import PCA
     from sklearn.kernel_ridge import KernelRidge
 
     mu, u = training_arrays(snapshots)
-    features, basis = _features(snapshots, mu, rank, power), PCA(min(192, *u.shape), svd_solver="randomized", random_state=0)
+    features, basis = (
+        _features(snapshots, mu, rank, power),
+        PCA(min(192, *u.shape), svd_solver="randomized", random_state=0),
+    )
     with warnings.catch_warnings(action="ignore"):
         model = KernelRidge(alpha=alpha, kernel="rbf", gamma=gamma).fit(features(mu), basis.fit_transform(u))
     return lambda rows: basis.inverse_transform(model.predict(features(rows)))
@@ -87,10 +92,15 @@ def pymor(snapshots: Snapshots, seconds: float, rank: int, length: float, centre
     features, unit = _features(snapshots, mu, rank, 0.0), u.std()
     regressor = VKOGARegressor(GaussianKernel(length), max_centers=centres, tol=1e-10, reg=1e-10)
     reductor = DataDrivenPODReductor(
-        [Mu(p=row) for row in features(mu)], NumpyVectorSpace.from_numpy(u.T / unit), regressor, pod_params={"modes": 128}
+        [Mu(p=row) for row in features(mu)],
+        NumpyVectorSpace.from_numpy(u.T / unit),
+        regressor,
+        pod_params={"modes": 128},
     )
     rom = reductor.reduce()
-    return lambda rows: unit * np.array([reductor.reconstruct(rom.solve(Mu(p=p))).to_numpy()[:, 0] for p in features(rows)])
+    return lambda rows: (
+        unit * np.array([reductor.reconstruct(rom.solve(Mu(p=p))).to_numpy()[:, 0] for p in features(rows)])
+    )
 
 
 def fno(snapshots: Snapshots, seconds: float, width: int, modes: int, batch: int, lr: float) -> Predictor:
@@ -136,9 +146,16 @@ CHOICES: dict[str, tuple[Callable[..., Predictor], dict[str, list[Any]]]] = {
     ),
     "EZyRB POD-RBF": (
         ezyrb_rbf,
-        {"kernel": ["thin_plate_spline", "cubic", "gaussian"], "epsilon": [0.3], "smooth": [1e-7], "rank": [32, 16, 128]},
+        {
+            "kernel": ["thin_plate_spline", "cubic", "gaussian"],
+            "epsilon": [0.3],
+            "smooth": [1e-7],
+            "rank": [32, 16, 128],
+        },
     ),
     "EZyRB POD-GPR": (ezyrb_gpr, {"nu": [2.5, np.inf], "length": [3.0, 8.0], "rank": [32, 128]}),
-    "pyMOR": (pymor, {"length": [2.0, 5.0], "rank": [32, 128], "centres": [400]}),
+    "pyMOR": (pymor, {"length": [2.0, 5.0], "rank": [32, 128], "centres": [300]}),
 }
-FNO_SETTINGS = _grid(width=[12], modes=[12], batch=[4], lr=[1e-2, 3e-3]) + _grid(width=[24], modes=[24], batch=[8], lr=[1e-2])
+FNO_SETTINGS = _grid(width=[12], modes=[12], batch=[4], lr=[1e-2, 3e-3]) + _grid(
+    width=[24], modes=[24], batch=[8], lr=[1e-2]
+)

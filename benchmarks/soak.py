@@ -16,7 +16,8 @@ from lightning_dlrom.data.store import Store
 
 FIT = (
     "-m recipes.darcy fit --problem.cells 12 --data.n_snapshots 6000 --data.backend embedded --data.workers 1 "
-    "--data.symmetries false --model.latent_dim 4 --trainer.max_epochs 40 --data.cache_dir cache --run_dir run --wandb disabled"
+    "--data.symmetries false --model.latent_dim 4 --trainer.max_epochs 40 --data.cache_dir cache "
+    "--run_dir run --wandb disabled"
 )
 # What shows that a phase has begun, and the most seconds to wait after that.
 PHASES = {
@@ -28,7 +29,9 @@ PHASES = {
 
 def _start(folder: Path) -> "subprocess.Popen[bytes]":
     folder.mkdir(exist_ok=True)
-    return subprocess.Popen([sys.executable, *FIT.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, *FIT.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
 
 
 def _result(folder: Path) -> tuple[bytes, object]:

@@ -88,7 +88,7 @@ class _Painter:
             return
         cells, _, degree = simplices(field)
         if dimension == 2 and degree == 1:
-            self.mesh = Triangulation(*field.nodes.T, cells)
+            self.mesh = Triangulation(field.nodes[:, 0], field.nodes[:, 1], cells)
             return
         low, high = field.nodes.min(axis=0), field.nodes.max(axis=0)
         axes = [
@@ -107,6 +107,7 @@ class _Painter:
             image = axes.tripcolor(self.mesh, values, shading="gouraud")
             axes.set_aspect("equal")
         else:
+            picture: Any
             if self.pixels is not None:
                 picture = np.where(self.pixels[1] < 1e-6, self.pixels[0] @ values, np.nan).reshape(72, 72)
             else:

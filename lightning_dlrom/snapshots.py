@@ -126,8 +126,12 @@ class Side:
 
         The logarithm of such a field needs far fewer modes. If there is none, the result is this side itself.
         """
-        block = next(self.blocks("train", size=max(256, BLOCK_VALUES // self.space.size) if self.space.size < 2**15 else 32))
-        logged = [field.dofs.ravel() for field in self.space.fields.values() if _is_lognormal(block[:, field.dofs.ravel()])]
+        block = next(
+            self.blocks("train", size=max(256, BLOCK_VALUES // self.space.size) if self.space.size < 2**15 else 32)
+        )
+        logged = [
+            field.dofs.ravel() for field in self.space.fields.values() if _is_lognormal(block[:, field.dofs.ravel()])
+        ]
         if logged:
             lowest = np.min([rows.min(axis=0) for rows in self.blocks("train")], axis=0)
             logged = [dofs for dofs in logged if lowest[dofs].min() > 1e6 * TINY]

@@ -103,7 +103,7 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int) ->
     array([4.5, 0.5])
     """
     size, count, energy, rng = gram.shape[0], 0, 0.0, np.random.default_rng(0)
-    span = np.zeros((size, min(rank + max(16, rank // 8), size)), order="F")
+    span: Array = np.zeros((size, min(rank + max(16, rank // 8), size)), order="F")
     for rows in blocks():
         count += len(rows)
         columns = np.ascontiguousarray(rows.T)
@@ -111,7 +111,7 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int) ->
         span = _add_product(span, rows, rng.standard_normal((len(rows), span.shape[1])))
 
     def covariance(columns: Array) -> Array:
-        result = np.zeros(columns.shape, order="F")
+        result: Array = np.zeros(columns.shape, order="F")
         for rows in blocks():
             result = _add_product(result, rows, rows @ columns / count)
         return result

@@ -74,7 +74,7 @@ class InclusionStandIn(StandIn):
             near = np.flatnonzero(np.hypot(*(centres - mu[1:]).T) < reach)
             source = np.exp(-((points[near] - mu[1:]) ** 2).sum(axis=-1) / 2e-4) / (2e-4 * np.pi)
             load = np.bincount(dofs[near].ravel(), (source[:, None] @ shapes[near]).ravel(), diffusion.space.size)
-            return diffusion.solve(0.5 + mu[0] * inside, load, boundary=0.1)
+            return diffusion.solve(0.5 + mu[0] * inside, load.astype(float), boundary=0.1)
 
         return ArraySolver(solve, Space.parameters(list(problem.laws())), diffusion.space)
 

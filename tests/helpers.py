@@ -33,7 +33,9 @@ class InProcess(Workers):
 
 
 def darcy_data(problem=None, n_snapshots=400, **options):
-    return ProblemDataModule(problem or Darcy(8), n_snapshots, **{"backend": "embedded", "workers": InProcess(), **options})
+    return ProblemDataModule(
+        problem or Darcy(8), n_snapshots, **{"backend": "embedded", "workers": InProcess(), **options}
+    )
 
 
 def bumps(count=120, size=40, seed=0):
@@ -48,7 +50,12 @@ def bump_data(**options):
 
 
 def trained(model, data, steps=100, **options):
-    defaults = {"accelerator": "cpu", "num_sanity_val_steps": 0, "check_val_every_n_epoch": None, "val_check_interval": 50}
+    defaults = {
+        "accelerator": "cpu",
+        "num_sanity_val_steps": 0,
+        "check_val_every_n_epoch": None,
+        "val_check_interval": 50,
+    }
     Trainer(max_steps=steps, **{**QUIET, **defaults, **options}).fit(model, data)
     return model
 
@@ -66,7 +73,9 @@ def start(arguments, env=None, **options):
     """Start a real Python process, in a session of its own."""
     env = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
-    return subprocess.Popen([sys.executable, *shlex.split(arguments)], env=env, text=True, start_new_session=True, **options)
+    return subprocess.Popen(
+        [sys.executable, *shlex.split(arguments)], env=env, text=True, start_new_session=True, **options
+    )
 
 
 def finish(process, check=True):

@@ -46,8 +46,17 @@ def main(ranks):
         data, model = ArrayDataModule(u, u + 0.1 * u**2, batch_size=16 // ranks), make()
         strategy = "auto" if ranks == 1 else "fsdp" if "fsdp" in name else "ddp"
         resumed = name == "fsdp resumed"
-        options = {"devices": ranks, "strategy": strategy, "precision": "64-true", "max_steps": 8 + resumed, "enable_progress_bar": False}
-        run, checkpoint = Run(f"{ranks}", {**options, "val_check_interval": 3}, "disabled"), Path(f"{ranks}/{name}.ckpt")
+        options = {
+            "devices": ranks,
+            "strategy": strategy,
+            "precision": "64-true",
+            "max_steps": 8 + resumed,
+            "enable_progress_bar": False,
+        }
+        run, checkpoint = (
+            Run(f"{ranks}", {**options, "val_check_interval": 3}, "disabled"),
+            Path(f"{ranks}/{name}.ckpt"),
+        )
         trainer = run.trainer(checkpoint=checkpoint)
         trainer.fit(model, data, ckpt_path=f"{ranks}/fsdp.ckpt" if resumed else None)
         tester = Run(f"{ranks}", {**options, "strategy": "auto" if ranks == 1 else "ddp"}, "disabled").trainer()

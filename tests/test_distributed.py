@@ -27,7 +27,9 @@ def test_two_ranks_match_one_process_with_the_same_global_batch():
         if name != "soap":  # Its eigenbases amplify round-off.
             assert first[name]["metrics"] == pytest.approx(expected["metrics"], rel=1e-6), name
             for key in ("last", "held", "prediction"):
-                torch.testing.assert_close(tensors(first[name][key]), tensors(expected[key]), rtol=1e-8, atol=1e-10, msg=name)
+                torch.testing.assert_close(
+                    tensors(first[name][key]), tensors(expected[key]), rtol=1e-8, atol=1e-10, msg=name
+                )
 
 
 def one_set_of_files():
@@ -47,8 +49,14 @@ def test_torchrun_as_two_nodes():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launch = f"-m torch.distributed.run --nnodes 2 --nproc_per_node 1 --master_addr 127.0.0.1 --master_port {port} --node_rank"
-    fit = f"-m recipes.darcy fit {SMALL_DARCY} --trainer.max_time 00:00:00:02 --trainer.num_nodes 2 --trainer.strategy ddp"
+    launch = (
+        "-m torch.distributed.run --nnodes 2 --nproc_per_node 1 --master_addr 127.0.0.1 --master_port "
+        f"{port} --node_rank"
+    )
+    fit = (
+        f"-m recipes.darcy fit {SMALL_DARCY} --trainer.max_time 00:00:00:02 --trainer.num_nodes 2 "
+        "--trainer.strategy ddp"
+    )
     for node in [start(f"{launch} {rank} {fit}", env=LOOPBACK) for rank in (0, 1)]:
         finish(node)
     assert one_set_of_files()["errors"]["rom"]["normalized"] < 0.05

@@ -16,14 +16,21 @@ from pytorch_lightning.callbacks import LambdaCallback
 from benchmarks.soak import soak
 from lightning_dlrom import DLROM, Run, load
 from lightning_dlrom.callbacks import checkpoints
-from lightning_dlrom.workflows.fit import train
 from lightning_dlrom.errors import Interrupted, StorageError
+from lightning_dlrom.workflows.fit import train
 from recipes.darcy import Darcy
 from tests.helpers import SMALL_DARCY, bump_data, cli, command, darcy_cli, darcy_data, finish, read_json, start
 from tests.test_generation import COUNTING, chunks
 
 FIT = f"-m recipes.darcy fit {SMALL_DARCY} --model.latent_dim 4 --trainer.max_epochs 300 --wandb disabled --run_dir"
-SLURM = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "fit", "SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
+SLURM = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_JOB_NAME": "fit",
+    "SLURM_NTASKS": "1",
+    "SLURM_PROCID": "0",
+    "SLURM_LOCALID": "0",
+    "SLURM_NODEID": "0",
+}
 
 
 def wait_for(pattern, process):
@@ -88,7 +95,11 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(subcommand):
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
     name, options = subcommand.split(maxsplit=1)
-    done = command(f"-m recipes.darcy {name} {SMALL_DARCY} {options} --data.cache_dir cache --wandb disabled", check=False, preexec_fn=no_room)
+    done = command(
+        f"-m recipes.darcy {name} {SMALL_DARCY} {options} --data.cache_dir cache --wandb disabled",
+        check=False,
+        preexec_fn=no_room,
+    )
     assert done.returncode == 1
     assert "error: Cannot write" in done.stderr
     assert "Traceback" not in done.stderr
@@ -130,7 +141,9 @@ def test_a_corrupted_or_newer_cache_is_a_clear_error():
         darcy_data(cache_dir="cache").load()
 
 
-@pytest.mark.parametrize(("options", "message"), [("--problem.cells 7", "another mesh"), ("--data.seed 3", "other snapshots")])
+@pytest.mark.parametrize(
+    ("options", "message"), [("--problem.cells 7", "another mesh"), ("--data.seed 3", "other snapshots")]
+)
 def test_a_checkpoint_refuses_other_data(fitted, options, message, capsys):
     shutil.copy(fitted[0] / "checkpoints/last.ckpt", "last.ckpt")
     for subcommand in ("fit", "test"):
@@ -141,7 +154,10 @@ def test_a_checkpoint_refuses_other_data(fitted, options, message, capsys):
 
 def test_a_checkpoint_trains_on_in_a_new_folder(fitted):
     cli(f"fit --ckpt_path {fitted[0]}/checkpoints/last.ckpt --run_dir run --trainer.max_steps 420", Darcy, "darcy")
-    assert read_json("run/metrics.json")["validation"]["mean"] <= 1.001 * read_json(fitted[0] / "metrics.json")["validation"]["mean"]
+    assert (
+        read_json("run/metrics.json")["validation"]["mean"]
+        <= 1.001 * read_json(fitted[0] / "metrics.json")["validation"]["mean"]
+    )
     assert load("run/surrogate.pt").latent_dim == 8
 
 
@@ -166,7 +182,11 @@ def test_resuming_is_exact_between_epochs_and_within_long_ones(limit, stop, long
     def weights(folder, callbacks=()):
         torch.manual_seed(0)
         model, path = DLROM(3), Path(folder, "last.ckpt")
-        run = Run(folder, {**limit, "callbacks": list(callbacks), "val_check_interval": 6, "enable_progress_bar": False}, "disabled")
+        run = Run(
+            folder,
+            {**limit, "callbacks": list(callbacks), "val_check_interval": 6, "enable_progress_bar": False},
+            "disabled",
+        )
         _, steps = train(model, bump_data(batch_size=4), run, path)
         return steps, model.state_dict()
 

@@ -26,7 +26,9 @@ from tests.test_spaces import interval
 
 def covariance_of(sampler):
     """Exact, since the sampler is affine."""
-    rows = (sampler(torch.eye(sampler.dimension).double()) - sampler(torch.zeros(1, sampler.dimension).double())).numpy()
+    rows = (
+        sampler(torch.eye(sampler.dimension).double()) - sampler(torch.zeros(1, sampler.dimension).double())
+    ).numpy()
     return rows.T @ rows
 
 
@@ -40,14 +42,18 @@ def test_kl_eigenvalues_of_the_exponential_kernel():
         return (w * w - 1) * np.sin(w) - 2 * w * np.cos(w)
 
     roots = np.array([brentq(equation, k * np.pi + 1e-6, (k + 1) * np.pi) for k in range(5)])
-    assert GaussianField(Exponential()).spectrum(interval(300)).values[:5] == pytest.approx(2 / (1 + roots**2), rel=1e-3)
+    assert GaussianField(Exponential()).spectrum(interval(300)).values[:5] == pytest.approx(
+        2 / (1 + roots**2), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("kernel", [SquaredExponential(0.5, 2.0), Exponential(), Matern(0.3, 1.5, 2.5)])
 def test_the_sampler_has_the_kernel_as_its_covariance(kernel):
     space = Space.p1(*plate_with_hole(0.05))
     points = space.coordinates
-    assert covariance_of(GaussianField(kernel).sampler(space)) == pytest.approx(kernel(points[:, None], points[None]), abs=1e-8)
+    assert covariance_of(GaussianField(kernel).sampler(space)) == pytest.approx(
+        kernel(points[:, None], points[None]), abs=1e-8
+    )
 
 
 def test_rough_kernels_keep_their_variance_and_roughness_on_large_meshes(monkeypatch):
@@ -88,7 +94,10 @@ def test_joint_laws_are_independent_and_have_their_marginals():
 
 @pytest.mark.parametrize(
     ("kernel", "message"),
-    [(lambda x, y: 1 - 5 * np.abs(x - y)[..., 0] ** 2, "not positive semi-definite"), (lambda x, y: np.sum(x - y), "axis=-1")],
+    [
+        (lambda x, y: 1 - 5 * np.abs(x - y)[..., 0] ** 2, "not positive semi-definite"),
+        (lambda x, y: np.sum(x - y), "axis=-1"),
+    ],
 )
 def test_bad_kernels_are_refused(kernel, message):
     with pytest.raises(InputError, match=message):

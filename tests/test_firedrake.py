@@ -35,7 +35,9 @@ class Manufactured(FiredrakeProblem):
         self.dimension, self.cells, self.degree, self.cubic = dimension, cells, degree, cubic
 
     def mesh(self):
-        return [fd.UnitIntervalMesh, fd.UnitSquareMesh, fd.UnitCubeMesh][self.dimension - 1](*[self.cells] * self.dimension)
+        return [fd.UnitIntervalMesh, fd.UnitSquareMesh, fd.UnitCubeMesh][self.dimension - 1](
+            *[self.cells] * self.dimension
+        )
 
     def output_space(self, mesh):
         return fd.FunctionSpace(mesh, "CG", self.degree)
@@ -58,7 +60,9 @@ def test_convergence_to_a_manufactured_solution(dimension, degree, cubic):
     points, errors = np.random.default_rng(0).uniform(size=(4000, dimension)), []
     for cells in (8, 16):
         solver = Manufactured(dimension, cells, degree, cubic).solver("firedrake")
-        values = evaluation(solver.output_space.field(), points)[0] @ solver(solver.input_space.coordinates[:, 0].copy())
+        values = evaluation(solver.output_space.field(), points)[0] @ solver(
+            solver.input_space.coordinates[:, 0].copy()
+        )
         errors.append(np.sqrt(np.mean((values - np.sin(np.pi * points).prod(axis=1)) ** 2)))
     assert rates(errors) == pytest.approx(degree + 1, abs=0.15)
 
@@ -158,14 +162,19 @@ def test_gmsh_files_keep_their_markers_and_agree_with_the_embedded_solver(tmp_pa
     edges, counts = np.unique(np.sort(cells[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)), axis=0, return_counts=True)
     tags = [np.full((counts == 1).sum(), 7), np.ones(len(cells), int)]
     blocks = [("line", edges[counts == 1]), ("triangle", cells)]
-    mesh = meshio.Mesh(np.pad(vertices, [(0, 0), (0, 1)]), blocks, cell_data={"gmsh:physical": tags, "gmsh:geometrical": tags})
+    mesh = meshio.Mesh(
+        np.pad(vertices, [(0, 0), (0, 1)]), blocks, cell_data={"gmsh:physical": tags, "gmsh:geometrical": tags}
+    )
     mesh.write(tmp_path / "plate.msh", "gmsh22", binary=False)
 
     class Marked(Darcy):
         def boundary_conditions(self, space):
             return [fd.DirichletBC(space, 0, 7)]
 
-    ours, theirs = Marked().solver("firedrake", tmp_path / "plate.msh"), Darcy().solver("embedded", tmp_path / "plate.msh")
+    ours, theirs = (
+        Marked().solver("firedrake", tmp_path / "plate.msh"),
+        Darcy().solver("embedded", tmp_path / "plate.msh"),
+    )
     mu = np.sin(3 * ours.input_space.coordinates[:, 0])
     assert ours(mu) == pytest.approx(theirs(mu), abs=1e-10)
 
@@ -187,7 +196,9 @@ def test_the_plate_stretches_a_little_more_than_a_solid_bar():
     ],
 )
 def test_the_firedrake_recipes_fit(problem, presets, options, limit):
-    cli(f"fit --run_dir run --data.n_snapshots 200 --data.workers 1 --trainer.max_steps 300 {options}", problem, presets)
+    cli(
+        f"fit --run_dir run --data.n_snapshots 200 --data.workers 1 --trainer.max_steps 300 {options}", problem, presets
+    )
     metrics = read_json("run/metrics.json")
     assert metrics["backend"] == "firedrake"
     assert metrics["errors"]["rom"]["relative"] < limit
@@ -227,8 +238,13 @@ def test_mpi_workers_give_the_same_set_as_a_serial_run():
     options = "generate --problem.cells 6 --data.n_snapshots 60"
     serial = command(f"-m recipes.darcy {options} --data.workers 1 --data.cache_dir serial").stdout.split()[-1]
     launch = [shutil.which("mpiexec"), "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,sm", "-n", "3"]
-    program = f"-m mpi4py.futures -m recipes.darcy {options} --data.workers lightning_dlrom.executors.MPIWorkers --data.cache_dir mpi"
-    done = subprocess.run([*launch, sys.executable, *program.split()], capture_output=True, text=True, timeout=90, env=dict(os.environ))
+    program = (
+        f"-m mpi4py.futures -m recipes.darcy {options} --data.workers "
+        "lightning_dlrom.executors.MPIWorkers --data.cache_dir mpi"
+    )
+    done = subprocess.run(
+        [*launch, sys.executable, *program.split()], capture_output=True, text=True, timeout=90, env=dict(os.environ)
+    )
     assert done.returncode == 0, done.stderr
     assert "2 workers" in done.stdout
 

@@ -98,7 +98,10 @@ def test_failed_solves_are_named_and_the_others_kept(capsys):
     with pytest.raises(SystemExit) as exit:
         cli("generate --data.n_snapshots 100 --data.cache_dir cache", Fragile)
     message, stored = capsys.readouterr().err, chunks("cache")
-    cli("fit --run_dir run --data.n_snapshots 100 --data.cache_dir cache --data.skip_failed true --trainer.max_steps 5", Fragile)
+    cli(
+        "fit --run_dir run --data.n_snapshots 100 --data.cache_dir cache --data.skip_failed true --trainer.max_steps 5",
+        Fragile,
+    )
     store = ProblemDataModule(Fragile(), 100, "cache", workers=InProcess(), skip_failed=True).generate()
     failed, kept = np.setdiff1d(np.arange(100), store.indices), store.read("inputs", store.indices)
     assert exit.value.code == 1
@@ -125,7 +128,11 @@ def test_symmetries_are_checked_against_the_solver(darcy):
     class Wrong(Darcy):
         def symmetries(self):
             # A mirror of the nodes but not of the triangles, and a shift that fits neither.
-            return [Reflection(lambda x: x[:, ::-1]), Reflection(lambda x: x * [-1, 1] + [1, 0]), Reflection(lambda x: x + 0.01)]
+            return [
+                Reflection(lambda x: x[:, ::-1]),
+                Reflection(lambda x: x * [-1, 1] + [1, 0]),
+                Reflection(lambda x: x + 0.01),
+            ]
 
     assert len(darcy.load().inputs.symmetries) == 3
     assert len(darcy_data(Wrong(8), 10).load().inputs.symmetries) == 1
@@ -170,6 +177,8 @@ def solved_once(count, repeats):
 
 def test_runs_started_together_solve_each_sample_once():
     Path("counting.py").write_text(COUNTING)
-    runs = [start("counting.py generate --data.n_snapshots 300 --data.workers 1 --data.cache_dir cache") for _ in range(2)]
+    runs = [
+        start("counting.py generate --data.n_snapshots 300 --data.workers 1 --data.cache_dir cache") for _ in range(2)
+    ]
     assert len({finish(run).stdout.split()[-1] for run in runs}) == 1
     assert solved_once(300, repeats=8)

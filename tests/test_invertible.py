@@ -59,13 +59,17 @@ def check_certificate(op, seed):
     for block in op.network.blocks:
         if isinstance(block, ResidualLayers):
             layers += [
-                lambda z, b=block, w=weights: z + b.networks(z @ b.dual, w) @ b.basis.T for weights in block.networks.weights()
+                lambda z, b=block, w=weights: z + b.networks(z @ b.dual, w) @ b.basis.T
+                for weights in block.networks.weights()
             ]
         else:
             layers.append(block)
     for layer, bounds in zip(layers, op.certificate.layers, strict=True):
         change = (layer(torch.from_numpy(x)) - layer(torch.from_numpy(y))).numpy()
-        assert (np.einsum("ij,ji->i", change, space.gram @ (x - y).T) >= (bounds.monotonicity - 1e-9) * space.norm(x - y) ** 2).all()
+        assert (
+            np.einsum("ij,ji->i", change, space.gram @ (x - y).T)
+            >= (bounds.monotonicity - 1e-9) * space.norm(x - y) ** 2
+        ).all()
 
     for scale in (1, 100):
         assert np.abs(op.inverse(op(scale * x, check=False)) - scale * x).max() < 1e-10 * scale * np.abs(x).max()
@@ -83,7 +87,9 @@ def check_certificate(op, seed):
     cells=st.sampled_from([32, 7, 45, 128]),
 )
 def test_the_certificate_holds_for_random_weights_on_any_mesh(data, seed, activation, basis, extras, cells):
-    op = random_operator(data, seed, basis=basis, layers=Layers(2, 0.9, 10, 2, activation), reflection=extras, linear=extras)
+    op = random_operator(
+        data, seed, basis=basis, layers=Layers(2, 0.9, 10, 2, activation), reflection=extras, linear=extras
+    )
     check_certificate(op.on(h10(cells)), seed)
 
 
@@ -98,7 +104,9 @@ def test_a_pointwise_activation_needs_lumped_l2(data):
         random_operator(data, 0, pointwise=True)
     sides = data.load().inputs, data.load().outputs
     lumped = replace(sides[1].space, gram=sp.diags_array(sides[1].space.gram.sum(axis=1), format="csr"))
-    check_certificate(random_operator(ArrayDataModule(sides[0].rows, sides[1].rows, spaces=[lumped] * 2), 0, pointwise=True), 0)
+    check_certificate(
+        random_operator(ArrayDataModule(sides[0].rows, sides[1].rows, spaces=[lumped] * 2), 0, pointwise=True), 0
+    )
 
 
 def test_the_recu_spline_is_three_recu_units():
@@ -110,7 +118,10 @@ def test_the_inverse_has_gradients_in_the_weights_too(data):
     network = random_operator(data, 0, layers=Layers(2, 0.8, 6, 1, "recu")).network
     holder, y = nn.Module(), torch.from_numpy(data.load().outputs.rows[:2])
     holder.network, holder.forward = network, network.inverse
-    name, biases = "network.blocks.0.networks.biases", network.blocks[0].networks.biases.detach().clone().requires_grad_()
+    name, biases = (
+        "network.blocks.0.networks.biases",
+        network.blocks[0].networks.biases.detach().clone().requires_grad_(),
+    )
     assert torch.autograd.gradcheck(lambda b: torch.func.functional_call(holder, {name: b}, (y,)), biases)
 
 
@@ -158,7 +169,9 @@ def test_the_monitor_stays_within_the_certificate(data):
 
 
 def test_the_recipe_fits_and_inverts():
-    options = "--problem.cells 32 --data.n_snapshots 200 --data.backend embedded --data.workers 1 --trainer.max_steps 300"
+    options = (
+        "--problem.cells 32 --data.n_snapshots 200 --data.backend embedded --data.workers 1 --trainer.max_steps 300"
+    )
     cli(f"fit --run_dir run {options}", Semilinear, "semilinear")
     metrics = read_json("run/metrics.json")
     assert max(metrics["errors"]["rom"]["relative"], metrics["inverse_errors"]["relative"]) < 0.06

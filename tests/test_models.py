@@ -78,7 +78,12 @@ def test_errors_do_not_depend_on_the_batch_size(seed, size):
     metric = FieldErrors()
     for part in torch.from_numpy(np.array([error, norm, deviation])).split(size, dim=1):
         metric.update(*part)
-    expected = [error.mean(), (error[4:] / norm[4:]).mean(), error.mean() / norm.mean(), error.mean() / deviation.mean()]
+    expected = [
+        error.mean(),
+        (error[4:] / norm[4:]).mean(),
+        error.mean() / norm.mean(),
+        error.mean() / deviation.mean(),
+    ]
     assert [float(value) for value in metric.compute().values()] == pytest.approx(expected, rel=1e-12)
 
 
@@ -132,7 +137,9 @@ def test_two_stages_train_the_autoencoder_and_then_the_reduced_map():
     seen = []
 
     def note(trainer, model, *_):
-        seen.append([next(net.parameters()).detach().clone() for net in (model.networks.decoder, model.networks.reduced_map)])
+        seen.append(
+            [next(net.parameters()).detach().clone() for net in (model.networks.decoder, model.networks.reduced_map)]
+        )
 
     model = DLROM(loss=Loss(two_stage=0.5), **dense_networks(3, 40, 3))
     trained(model, bump_data(), 10, callbacks=[LambdaCallback(on_train_batch_end=note)])
@@ -207,7 +214,9 @@ def test_gaussian_process_regression_is_exact_on_linear_maps_and_sharp_on_smooth
     for outputs, limit in ((mu @ u[:3] + 5, 1e-7), (u, 2e-3)):
         surrogate, _ = PODGPR().fit(ArrayDataModule(mu[:100], outputs[:100], mu[100:], outputs[100:]).load())
         surrogate.save("gpr.pt")
-        assert np.linalg.norm(load("gpr.pt")(mu[100:], check=False) - outputs[100:]) < limit * np.linalg.norm(outputs[100:])
+        assert np.linalg.norm(load("gpr.pt")(mu[100:], check=False) - outputs[100:]) < limit * np.linalg.norm(
+            outputs[100:]
+        )
 
 
 def test_no_basis_is_left_behind_by_a_change_of_dtype_or_device(darcy):

@@ -68,7 +68,9 @@ def test_vtu_folders_and_xdmf_series_bring_their_mesh():
         series.write_points_cells(VERTICES, [("triangle", CELLS)])
         for i, u in enumerate(U):
             series.write_data(i, point_data={"u": u})
-            meshio.write_points_cells(f"vtu/u{i}.vtu", np.pad(VERTICES, [(0, 0), (0, 1)]), [("triangle", CELLS)], {"u": u})
+            meshio.write_points_cells(
+                f"vtu/u{i}.vtu", np.pad(VERTICES, [(0, 0), (0, 1)]), [("triangle", CELLS)], {"u": u}
+            )
     for source in ("vtu", "u.xdmf:u"):
         outputs = ArrayDataModule(MU, source).load().outputs
         assert np.array_equal(outputs.rows, U)
@@ -140,8 +142,14 @@ def centered_error(mu, u):
     model = trained(DLROM(3), data, 30)
     model.surrogate().save("rom.pt")
     test = data.load().inputs.splits["test"]
-    error, spread = load("rom.pt")(mu[test], check=False) - u[test], u[test] - u[data.load().inputs.splits["train"]].mean(axis=0)
-    found = np.linalg.norm(error.reshape(len(test), -1), axis=1).mean() / np.linalg.norm(spread.reshape(len(test), -1), axis=1).mean()
+    error, spread = (
+        load("rom.pt")(mu[test], check=False) - u[test],
+        u[test] - u[data.load().inputs.splits["train"]].mean(axis=0),
+    )
+    found = (
+        np.linalg.norm(error.reshape(len(test), -1), axis=1).mean()
+        / np.linalg.norm(spread.reshape(len(test), -1), axis=1).mean()
+    )
     assert measure(data.load(), "test", model.approximations())["rom"]["centered"] == pytest.approx(found, rel=1e-4)
     return found
 
@@ -161,7 +169,11 @@ def test_units_and_layouts_do_not_change_the_result(change):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda mu, u: (mu, u + 1e8), lambda mu, u: (np.c_[mu, np.full(len(mu), 9.81)], u), lambda mu, u: ((mu * 1e4).astype(int), u)],
+    [
+        lambda mu, u: (mu, u + 1e8),
+        lambda mu, u: (np.c_[mu, np.full(len(mu), 9.81)], u),
+        lambda mu, u: ((mu * 1e4).astype(int), u),
+    ],
 )
 def test_offsets_constant_columns_and_integers_change_it_little(change):
     assert centered_error(*change(*bumps())) < 1.3 * centered_error(*bumps())
@@ -246,7 +258,10 @@ def test_predict_reads_columns_by_name_and_writes_each_format(capsys):
     for out in ("o.npy", "o.npz:value", "o.h5:value", "o.mat:value", "o.pt:value", "o.csv"):
         cli(f"predict --surrogate run/surrogate.pt --inputs q.csv --out {out.partition(':')[0]}")
         assert np.reshape(read(out, "").array, expected.shape) == pytest.approx(expected)
-    for arguments, message in (("--inputs u.npy --out o.npy", "takes samples of shape (3,)"), ("--inputs p.csv --out p.csv", "being read")):
+    for arguments, message in (
+        ("--inputs u.npy --out o.npy", "takes samples of shape (3,)"),
+        ("--inputs p.csv --out p.csv", "being read"),
+    ):
         with pytest.raises(SystemExit):
             cli(f"predict --surrogate run/surrogate.pt {arguments}")
         assert message in capsys.readouterr().err

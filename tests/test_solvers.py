@@ -39,7 +39,9 @@ def test_embedded_solver_converges_at_second_order(banded, monkeypatch):
 
 def test_darcy_has_the_series_solution_for_constant_permeability():
     k = np.arange(1, 200, 2)
-    centre = 160 / np.pi**4 * (np.outer((-1.0) ** (k // 2) / k, (-1.0) ** (k // 2) / k) / np.add.outer(k**2, k**2)).sum()
+    centre = (
+        160 / np.pi**4 * (np.outer((-1.0) ** (k // 2) / k, (-1.0) ** (k // 2) / k) / np.add.outer(k**2, k**2)).sum()
+    )
     assert Darcy(50).solver("embedded")(np.full(2601, np.log(2))).max() == pytest.approx(centre / 2, rel=1e-3)
 
 
@@ -103,7 +105,9 @@ def test_the_inclusion_source_is_integrated_accurately():
     points, weights, at_points = Diffusion(60).quadrature(get_quadrature_tri(19))
 
     def smoothed(u, centre):
-        return (np.exp(-((points - centre) ** 2).sum(axis=-1) / 2e-4) * weights).ravel() @ (at_points @ u) / (2e-4 * np.pi)
+        return (
+            (np.exp(-((points - centre) ** 2).sum(axis=-1) / 2e-4) * weights).ravel() @ (at_points @ u) / (2e-4 * np.pi)
+        )
 
     assert smoothed(solver(np.array([2, *a])), b) == pytest.approx(smoothed(solver(np.array([2, *b])), a), rel=1e-8)
 
@@ -141,7 +145,11 @@ def test_semilinear_galerkin_converges_at_second_order():
         solver = Semilinear(cells).solver("embedded")
         t = np.pi * solver.input_space.coordinates[:, 0]
         x = np.sin(t) + 5 * (3 * np.sin(t) - np.sin(3 * t) / 9) / np.pi**2
-        errors.append(fine.norm((transfer(solver.output_space, fine) @ solver(x) - np.sin(np.pi * fine.coordinates[:, 0]))[None])[0])
+        errors.append(
+            fine.norm((transfer(solver.output_space, fine) @ solver(x) - np.sin(np.pi * fine.coordinates[:, 0]))[None])[
+                0
+            ]
+        )
     assert rates(errors) == pytest.approx(2, abs=0.05)
 
 

@@ -21,7 +21,9 @@ def interval(cells):
     return Space.p1(np.linspace(0, 1, cells + 1)[:, None], np.stack([first, first + 1], axis=1))
 
 
-@pytest.mark.parametrize("mesh", [skfem.MeshLine().refined(3), skfem.MeshTri.init_circle(2), skfem.MeshTet().refined(1)])
+@pytest.mark.parametrize(
+    "mesh", [skfem.MeshLine().refined(3), skfem.MeshTri.init_circle(2), skfem.MeshTet().refined(1)]
+)
 def test_mass_and_stiffness_match_scikit_fem(mesh):
     basis = skfem.Basis(mesh, mesh.elem())
     assert abs(Space.p1(mesh.p.T, mesh.t.T).gram - mass.assemble(basis)).max() < 1e-14

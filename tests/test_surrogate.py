@@ -1,3 +1,4 @@
+import copy
 import warnings
 
 import numpy as np
@@ -34,7 +35,8 @@ def test_a_new_process_reproduces_the_reported_error_without_lightning(fitted, d
     (mu, u), space = next(darcy.load().blocks("test")), darcy.load().outputs.space
     np.save("mu.npy", mu)
     script = (
-        f"import sys, numpy, torch, lightning_dlrom; path = '{fitted[0]}/surrogate.pt'; torch.load(path, weights_only=True); "
+        f"import sys, numpy, torch, lightning_dlrom; path = '{fitted[0]}/surrogate.pt'; "
+        "torch.load(path, weights_only=True); "
         "numpy.save('u.npy', lightning_dlrom.load(path)(numpy.load('mu.npy'))); "
         "assert not {'pytorch_lightning', 'wandb', 'firedrake', 'scipy'} & set(sys.modules)"
     )
@@ -48,11 +50,31 @@ def test_one_sample_or_a_batch_as_numpy_or_tensors(rom):
     mu = new_inputs(rom, 4)
     batch, tensor = rom(mu), torch.tensor(mu, requires_grad=True)
     assert isinstance(batch, np.ndarray)
-    for found in (rom(mu[2]), rom(mu[2].tolist()), rom(np.asfortranarray(mu)[::-1])[1], rom(tensor)[2].detach().numpy()):
+    for found in (
+        rom(mu[2]),
+        rom(mu[2].tolist()),
+        rom(np.asfortranarray(mu)[::-1])[1],
+        rom(tensor)[2].detach().numpy(),
+    ):
         assert found == pytest.approx(batch[2], abs=1e-5)
     # Adding c to μ divides u by e^c.
     slope = torch.autograd.grad(rom(tensor).sum(), tensor)[0].sum()
     assert slope == pytest.approx(-batch.sum(), rel=0.02)
+
+
+def test_blocks_and_traces_give_the_same_answers_and_flags(fitted, monkeypatch):
+    monkeypatch.setattr("lightning_dlrom.surrogate.queries.BLOCK_VALUES", 1)
+    rom = load(fitted[0] / "surrogate.pt")
+    mu = new_inputs(rom, 300)
+    expected = rom(torch.from_numpy(mu), check=False).numpy()
+    with warnings.catch_warnings(action="ignore"):
+        for found in (rom(mu), [rom(row) for row in mu], copy.deepcopy(rom).double()(mu)):
+            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    assert rom._queries[True].traces
+    with pytest.warns(TrustWarning, match="1 of 1"):
+        rom(mu[0] + 10)
+    with pytest.warns(TrustWarning, match="300 of 300"):
+        rom(mu + 10)
 
 
 @pytest.mark.parametrize("bad", [np.zeros(80), np.zeros((81, 3)), np.zeros(81, complex), np.array(["a"] * 81)])
@@ -141,7 +163,13 @@ def test_damaged_foreign_and_newer_files_are_refused(fitted, tmp_path):
     (tmp_path / "short.pt").write_bytes(original[:-500])
     weight = content["network"]["children"]["0"]["buffers"]["weight"].numpy().tobytes()
     (tmp_path / "flipped.pt").write_bytes(original.replace(weight, weight[::-1]))
-    expected = {"newer": "Upgrade", "pickled": "damaged", "short": "damaged", "flipped": "checksum", "none": "does not exist"}
+    expected = {
+        "newer": "Upgrade",
+        "pickled": "damaged",
+        "short": "damaged",
+        "flipped": "checksum",
+        "none": "does not exist",
+    }
     for name, message in expected.items():
         with pytest.raises(StorageError, match=message):
             load(f"{name}.pt")
@@ -162,13 +190,18 @@ def make(kind, darcy):
     mu, u = bumps()
     if kind in ("dense", "local", "paper", "moved"):
         mu = darcy.load().inputs.rows
-        architecture = {"local": Compressed(local=LocalMap(4, 2, 8, 2, (1, 2))), "paper": PaperNetworks((8,), (8,), (4,), (0.4,))}
+        architecture = {
+            "local": Compressed(local=LocalMap(4, 2, 8, 2, (1, 2))),
+            "paper": PaperNetworks((8,), (8,), (4,), (0.4,)),
+        }
         rom = trained(DLROM(4, architecture.get(kind)), darcy, 10).surrogate()
         return (rom.on(outputs=Space.p1(*unit_square(5))) if kind == "moved" else rom), mu
     if kind == "gpr":
         return PODGPR().fit(bump_data().load())[0], mu
     if kind == "invertible":
-        return trained(InvertibleOperator(4, reflection=True, check=False), ArrayDataModule(u, u + 0.1 * u**2), 5).surrogate(), u
+        return trained(
+            InvertibleOperator(4, reflection=True, check=False), ArrayDataModule(u, u + 0.1 * u**2), 5
+        ).surrogate(), u
     if kind == "offset":
         mu, u = np.exp(4 * mu) * 1e-20, 1e6 + u.reshape(-1, 5, 8)
     model = {"own": own_model(), "pod-nn": DLROM(5, PODNN())}.get(kind) or DLROM(3)

@@ -29,7 +29,17 @@ class Handler(BaseHTTPRequestHandler):
             server.config = request["variables"]["config"]
             data = {"upsertSweep": {"sweep": {"name": "s1", "project": project}, "configValidationWarnings": []}}
         elif name == "SweepWithRuns":
-            data = {"project": {"sweep": {"id": "1", "name": "s1", "state": "RUNNING", "config": server.config, "runs": {"edges": []}}}}
+            data = {
+                "project": {
+                    "sweep": {
+                        "id": "1",
+                        "name": "s1",
+                        "state": "RUNNING",
+                        "config": server.config,
+                        "runs": {"edges": []},
+                    }
+                }
+            }
         elif name == "CreateAgent":
             data = {"createAgent": {"agent": {"id": f"agent{server.requests}"}}}
         elif name == "Heartbeat":
@@ -66,12 +76,25 @@ def test_two_agents_share_one_cache_and_carry_every_kind_of_value(server):
     Path("counting.py").write_text(COUNTING)
     sweep = (ROOT / "recipes/sweeps/latent_dim.yaml").read_text()
     Path("sweep.yaml").write_text(sweep.replace("-m, recipes.darcy, fit", "-m, counting, fit"))
-    shared = {"data.n_snapshots": 200, "data.workers": 1, "data.cache_dir": "cache", "trainer.max_steps": 20, "model.lr": None}
+    shared = {
+        "data.n_snapshots": 200,
+        "data.workers": 1,
+        "data.cache_dir": "cache",
+        "trainer.max_steps": 20,
+        "model.lr": None,
+    }
     paper = {"model.architecture.class_path": "lightning_dlrom.models.paper.PaperNetworks"}
-    paper |= {f"model.architecture.init_args.{key}": x for key, x in {"decoder": [7, 5], "grids": [], "supports": []}.items()}
-    server.trials = [{**shared, "model.latent_dim": 1}, {**shared, **paper, "model.latent_dim": 2, "model.loss.relative_rom": False}]
+    paper |= {
+        f"model.architecture.init_args.{key}": x for key, x in {"decoder": [7, 5], "grids": [], "supports": []}.items()
+    }
+    server.trials = [
+        {**shared, "model.latent_dim": 1},
+        {**shared, **paper, "model.latent_dim": 2, "model.loss.relative_rom": False},
+    ]
     env = {**server.env, "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # As in an active environment.
+    env["PATH"] = os.pathsep.join(
+        [str(Path(sys.executable).parent), os.environ["PATH"]]
+    )  # As in an active environment.
     command("-m wandb sweep --entity e --project p sweep.yaml", env=env)
     for agent in [start("-m wandb agent --count 1 e/p/s1", env=env) for _ in range(2)]:
         output = finish(agent)
@@ -87,13 +110,24 @@ def test_two_agents_share_one_cache_and_carry_every_kind_of_value(server):
 
     model = yaml.safe_load((folders[1].parent / "config.yaml").read_text())["model"]
     assert (model["lr"], model["loss"]["relative_rom"]) == (None, False)
-    assert [layer.out_features for layer in load(folders[1].parent / "surrogate.pt").network if hasattr(layer, "out_features")] == [2, 7, 5, 12]
+    assert [
+        layer.out_features
+        for layer in load(folders[1].parent / "surrogate.pt").network
+        if hasattr(layer, "out_features")
+    ] == [2, 7, 5, 12]
 
 
 def test_the_training_sweep_names_real_options(capsys):
     parameters = yaml.safe_load((ROOT / "recipes/sweeps/training.yaml").read_text())["parameters"]
-    Path("trial.json").write_text(json.dumps({key: x["values"][0] if "values" in x else x["max"] for key, x in parameters.items()}))
-    cli("fit --run_dir run --config trial.json --problem.cells 4 --data.n_snapshots 30 --data.backend embedded --trainer.max_steps 2", Darcy, "darcy")
+    Path("trial.json").write_text(
+        json.dumps({key: x["values"][0] if "values" in x else x["max"] for key, x in parameters.items()})
+    )
+    cli(
+        "fit --run_dir run --config trial.json --problem.cells 4 --data.n_snapshots 30 "
+        "--data.backend embedded --trainer.max_steps 2",
+        Darcy,
+        "darcy",
+    )
     model = yaml.safe_load(Path("run/config.yaml").read_text())["model"]
     assert (model["architecture"]["init_args"]["width"], model["loss"]["latent"], model["lr"]) == (48, 10, 0.02)
 
@@ -116,7 +150,12 @@ def test_online_without_a_server_finishes_and_can_be_synced(key):
     Path("counting.py").write_text(COUNTING)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        done = command(f"{FIT} --wandb online", env={"WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}", **key})
+        done = command(
+            f"{FIT} --wandb online", env={"WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}", **key}
+        )
     assert "wandb sync run/wandb/latest-run" in done.stdout
     assert Path("run/wandb/latest-run").resolve().name.startswith("offline-run")
-    assert wandb_values(wandb_records("run"), "history")["test/rom/mean"] == read_json("run/metrics.json")["errors"]["rom"]["mean"]
+    assert (
+        wandb_values(wandb_records("run"), "history")["test/rom/mean"]
+        == read_json("run/metrics.json")["errors"]["rom"]["mean"]
+    )

@@ -28,7 +28,10 @@ def test_intervals_cover_however_poor_the_surrogate(cheap):
     rng, hits, threshold = np.random.default_rng(0), [], np.exp(0.5 * norm.isf(0.01))
     for _ in range(600):
         few, many = rng.normal(size=200), cheap(rng.normal(size=(16, 256)))
-        found = mean(lognormal(few), cheap(few), many.mean(axis=1)), exceedance(lognormal(few), cheap(few), many.ravel(), threshold)
+        found = (
+            mean(lognormal(few), cheap(few), many.mean(axis=1)),
+            exceedance(lognormal(few), cheap(few), many.ravel(), threshold),
+        )
         hits.append([[e.low <= x <= e.high, e.value - x] for e, x in zip(found, (np.exp(0.125), 0.01), strict=True)])
     covered, errors = np.moveaxis(hits, 2, 0)
     assert 0.92 <= covered[:, 0].mean() <= 0.98
@@ -43,7 +46,9 @@ def test_statistics_of_a_lognormal_with_a_biased_surrogate():
         calls.append(len(mu))
         return lognormal(mu)
 
-    found = propagate(solve, cheap, Space.vectors(2), 1000, quantities={"first": lambda u: u[0]}, thresholds={"first": [2.0]})
+    found = propagate(
+        solve, cheap, Space.vectors(2), 1000, quantities={"first": lambda u: u[0]}, thresholds={"first": [2.0]}
+    )
     first = found.quantities["first"]
     assert sum(calls) == found.n_solves == 1000
     assert (np.abs(found.mean.value - np.exp(0.125)) < 4 * found.mean.stderr).all()
@@ -103,7 +108,9 @@ def test_inversion_matches_the_linear_gaussian_posterior(kind):
 
 
 def test_chains_stuck_in_separate_modes_have_not_mixed():
-    assert not infer(lambda xi: xi[:, :1] ** 2, Likelihood(np.array([1.0]), np.array([0.01])), 2, chains=16, steps=300).mixed
+    assert not infer(
+        lambda xi: xi[:, :1] ** 2, Likelihood(np.array([1.0]), np.array([0.01])), 2, chains=16, steps=300
+    ).mixed
 
 
 SQUARE = Space.p1(*unit_square(4))
@@ -145,7 +152,9 @@ def centre_value(u):
 
 
 def test_the_uq_command_agrees_with_plain_monte_carlo(fitted):
-    darcy_cli("uq", f"--run_dir run --surrogate {fitted[0]}/surrogate.pt --n_solves 60 --quantity tests.test_uq:centre_value")
+    darcy_cli(
+        "uq", f"--run_dir run --surrogate {fitted[0]}/surrogate.pt --n_solves 60 --quantity tests.test_uq:centre_value"
+    )
     solver, found, summary = Darcy(8).solver("embedded"), np.load("run/uq.npz"), read_json("run/uq.json")
     u = np.array([solver(mu) for mu in draw(GaussianField().sampler(solver.input_space), 9, range(8000))])
     assert (np.abs(found["mean"] - u.mean(axis=0)) <= 4 * u.std(axis=0) / 8000**0.5 + 1e-12).all()
@@ -186,7 +195,11 @@ class Louder(Darcy):
 
 @pytest.mark.parametrize(
     ("problem", "options", "message"),
-    [(Darcy, "--problem.cells 9", "another mesh"), (Darcy, "--preset rough", "another law"), (Louder, "", "another PDE")],
+    [
+        (Darcy, "--problem.cells 9", "another mesh"),
+        (Darcy, "--preset rough", "another law"),
+        (Louder, "", "another PDE"),
+    ],
 )
 def test_a_surrogate_of_another_problem_is_refused(fitted, problem, options, message, capsys):
     Path("seen.csv").write_text("0.5,0.5,1,0.1\n")

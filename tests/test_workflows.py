@@ -64,15 +64,21 @@ def test_checkpoints_give_the_fit_s_results_with_no_other_option(fitted, darcy):
     for subcommand in ("test", "validate", "predict"):
         cli(f"{subcommand} --ckpt_path {checkpoint} --run_dir {subcommand} --data.workers 1", Darcy, "darcy")
     assert read_json("test/metrics.json")["errors"]["rom"] == pytest.approx(metrics["errors"]["rom"], rel=1e-5)
-    assert read_json("validate/metrics.json")["errors"]["rom"]["relative"] == pytest.approx(metrics["validation"]["relative"], rel=1e-3)
+    assert read_json("validate/metrics.json")["errors"]["rom"]["relative"] == pytest.approx(
+        metrics["validation"]["relative"], rel=1e-3
+    )
     mu = next(darcy.load().inputs.blocks("test"))
-    assert np.load("predict/predictions.npy") == pytest.approx(load(fitted[0] / "surrogate.pt")(mu, check=False), abs=1e-5)
+    assert np.load("predict/predictions.npy") == pytest.approx(
+        load(fitted[0] / "surrogate.pt")(mu, check=False), abs=1e-5
+    )
 
 
 def test_the_saved_config_repeats_the_run_and_no_run_is_overwritten(fitted, capsys):
     shutil.copytree(fitted[0], "old", symlinks=True)
     cli("fit --config old/config.yaml --run_dir new", Darcy, "darcy")
-    assert read_json("new/metrics.json")["errors"]["rom"] == pytest.approx(read_json("old/metrics.json")["errors"]["rom"], rel=1e-6)
+    assert read_json("new/metrics.json")["errors"]["rom"] == pytest.approx(
+        read_json("old/metrics.json")["errors"]["rom"], rel=1e-6
+    )
     before = Path("old/surrogate.pt").read_bytes()
     with pytest.raises(SystemExit):
         cli("fit --config old/config.yaml --run_dir old", Darcy, "darcy")
@@ -83,7 +89,11 @@ def test_the_saved_config_repeats_the_run_and_no_run_is_overwritten(fitted, caps
 def test_options_win_over_presets_and_presets_over_defaults(capsys):
     Path("outer.yaml").write_text("fit: {data: {seed: 4}}")
     with pytest.raises(SystemExit):
-        cli("--config outer.yaml fit --trainer.max_epochs 7 --preset rough --preset paper --print_config", Darcy, "darcy")
+        cli(
+            "--config outer.yaml fit --trainer.max_epochs 7 --preset rough --preset paper --print_config",
+            Darcy,
+            "darcy",
+        )
     config = yaml.safe_load(capsys.readouterr().out)
     assert (config["trainer"]["max_epochs"], config["model"]["latent_dim"], config["data"]["seed"]) == (7, 16, 4)
     assert config["problem"]["kernel"]["class_path"].endswith("Exponential")

@@ -192,7 +192,8 @@ def _notes(snapshots: Snapshots, candidates: dict[str, int | None], bound: str, 
         )
     if bound != "output tail":
         notes.append(
-            f"Not guaranteed: n = {n} by the {bound}. It bounds the best possible autoencoder, which training may not find."
+            f"Not guaranteed: n = {n} by the {bound}. It bounds the best possible autoencoder, which "
+            "training may not find."
         )
     if bound != "output tail" and (linear is None or n <= 0.8 * linear):
         needs = "more than these snapshots give" if linear is None else linear

@@ -30,13 +30,18 @@ def fit_guard(raw: Side) -> Guard:
         # Random projections measure the energy outside the modes without rebuilding the input.
         rest = np.random.default_rng(0).standard_normal((size, PROJECTIONS)) * np.sqrt(frame.gram.diagonal())[:, None]
         rest -= weighted @ (spectrum.modes.T @ rest)
-        matrix = np.hstack([np.zeros((size, 1)), weighted / np.sqrt(spectrum.values), rest / np.sqrt(PROJECTIONS)])
-        modes = spectrum.rank + 1
-    guard = Guard(reading(Analysis(matrix, frame.offset, frame.unit), inputs.logged, size), modes)
+        matrix = np.hstack([weighted / np.sqrt(spectrum.values), rest / np.sqrt(PROJECTIONS)])
+        modes = spectrum.rank
+    guard = Guard(
+        reading(Analysis(matrix, frame.offset, frame.unit), inputs.logged, size), modes, matrix.shape[1] - modes
+    )
     scores = on_arrays(guard.scores)
     seen = np.concatenate([scores(block) for split in ("train", "val") for block in raw.blocks(split)])
     margin = 1 + 1.5 / np.log(len(seen) + 1)
-    guard.limits = torch.tensor(margin**2 * seen.max(axis=0) + 1e-8, dtype=torch.float32)
+    limits = seen.max(axis=0)
+    # One limit for all coefficients, so that their chances of a false alarm do not add up. A constant gets none.
+    limits[:modes] = np.where(limits[:modes] > 1e-8, limits[:modes].max(initial=0.0), 0.0)
+    guard.limits = torch.tensor(margin**2 * limits + 1e-8, dtype=torch.float32)
     return guard
 
 

@@ -48,7 +48,10 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Lightning resumes exactly only between epochs, so only a long epoch is cut into.
-        if batch_idx % (10 * trainer.accumulate_grad_batches) == trainer.accumulate_grad_batches - 1 and not trainer.is_last_batch:
+        if (
+            batch_idx % (10 * trainer.accumulate_grad_batches) == trainer.accumulate_grad_batches - 1
+            and not trainer.is_last_batch
+        ):
             self._act(trainer, pl_module, time.monotonic() - LONG_EPOCH_SECONDS)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:

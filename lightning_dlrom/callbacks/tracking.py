@@ -45,7 +45,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    def start(mode: str) -> Any:
+    def start(mode: Literal["online", "offline"]) -> Any:
         settings = wandb.Settings(
             console="off",
             init_timeout=CONNECT_SECONDS if mode == "online" else 90,
@@ -64,7 +64,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
             name=folder.name,
             config=flattened(config),
             settings=settings,
-            reinit="create_new",  # type: ignore[arg-type]
+            reinit="create_new",
         )
 
     run = None

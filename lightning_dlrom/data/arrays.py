@@ -60,7 +60,8 @@ class ArrayDataModule(SnapshotDataModule):
             return stored_snapshots(Store(Path(self.snapshots)), self)
         if self.snapshots is not None or not all(given) or any(given_test) != all(given_test):
             raise InputError(
-                "Give both --data.inputs and --data.outputs (and both test files, or neither), or else --data.snapshots."
+                "Give both --data.inputs and --data.outputs (and both test files, or neither), or "
+                "else --data.snapshots."
             )
         geometry = Geometry(self.mesh, self.mass)
         sources = [read(x, role) for x, role in zip(self.given, ("the inputs", "the outputs"), strict=True)]
@@ -79,7 +80,8 @@ class ArrayDataModule(SnapshotDataModule):
         ] or own
         if len(both[0]) != len(both[1]):
             raise InputError(
-                f"The counts of samples differ: {tests[0].name} has {len(both[0]) - len(own[0])} and {tests[1].name} has "
+                f"The counts of samples differ: {tests[0].name} has {len(both[0]) - len(own[0])} and "
+                f"{tests[1].name} has "
                 f"{len(both[1]) - len(own[1])}. Give one output for each input."
             )
         for samples in both:
@@ -103,10 +105,12 @@ class ArrayDataModule(SnapshotDataModule):
         if calibration is None:
             calibration = max(0.05 * (1 - test), 20 / count) if count * (1 - test) >= 0.9 * CALIBRATE_FROM else 0.0
         order = np.random.default_rng(self.seed).permutation(count)
-        splits = {
+        splits: dict[Split, Indices] = {
             name: np.sort(order[at]) for name, at in split_by_index(np.arange(count), test, val, calibration).items()
         }
-        return {**splits, "test": np.arange(count, with_test)} if with_test > count else splits
+        if with_test > count:
+            splits["test"] = np.arange(count, with_test)
+        return splits
 
 
 def _implied_axis(source: Source, test: Source) -> int | None:

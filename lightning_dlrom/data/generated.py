@@ -116,7 +116,8 @@ class ProblemDataModule(SnapshotDataModule):
             )
             if not self.skip_failed:
                 raise SolverError(
-                    f"{message} The others are stored. Mend the solver, or pass --data.skip_failed true to train without."
+                    f"{message} The others are stored. Mend the solver, or pass --data.skip_failed "
+                    "true to train without."
                 )
             log.warning("%s Going on without them, so the surrogate knows nothing of such inputs.", message)
         return store
@@ -153,7 +154,7 @@ class ProblemDataModule(SnapshotDataModule):
             return advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
 
     def check(self, surrogate: Surrogate, solves: int = 4) -> int:
-        """Refuse a surrogate that was trained for another mesh, law or PDE. Returns the solves spent, up to `solves`."""
+        """Refuse a surrogate that was trained for another mesh, law or PDE. Returns the solves spent."""
         origin = surrogate.info["origin"]
         witness = [rows[:solves] for rows in origin.get("witness", {}).values()]
         with self.solver() as pool:

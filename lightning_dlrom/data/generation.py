@@ -54,7 +54,7 @@ def generate(
 ) -> tuple[Store, dict[int, str]]:
     """The store that holds samples 0 to `wanted` − 1, and why each that it lacks has failed."""
     name = type(problem).__name__
-    about = {
+    about: dict[str, Any] = {
         "problem": name,
         "backend": backend,
         "seed": seed,

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -63,7 +64,7 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     columns = _columns(table, needed)
     found = dict(zip(columns, table.numbers(list(columns.values()), columns.get("noise")).T, strict=True))
 
-    def refuse(bad: np.ndarray, problem: str) -> None:
+    def refuse(bad: Any, problem: str) -> None:
         if bad.any():
             lines = ", ".join(f"{table.lines[row][0]} (row {row + 1})" for row in np.flatnonzero(bad)[:10])
             raise InputError(f"{path}, line {lines}: {problem}.")

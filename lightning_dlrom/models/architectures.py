@@ -46,7 +46,8 @@ class FullSpace(Architecture):
         decoded = _tried("decoder", self.decoder, code)
         if mapped.shape != code.shape or decoded[0].numel() != snapshots.outputs.space.size:
             raise InputError(
-                f"Encoder and reduced map must give the same shape, and the decoder {snapshots.outputs.space.size} values a "
+                "Encoder and reduced map must give the same shape, and the decoder "
+                f"{snapshots.outputs.space.size} values a "
                 f"sample. They give {tuple(code.shape[1:])}, {tuple(mapped.shape[1:])} and {tuple(decoded.shape[1:])}."
             )
         return code[0].numel()

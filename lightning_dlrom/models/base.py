@@ -210,7 +210,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Checked and logged in bulk: either costs a good part of a step.
-        if self.batches_seen % (self.trainer.log_every_n_steps or 50) == 0:
+        if self.batches_seen % (self.trainer.log_every_n_steps or 50) == 0:  # type: ignore[attr-defined]
             self.log("train/loss", self._recent_loss(), batch_size=1)
 
     def _recent_loss(self) -> float:

@@ -58,9 +58,11 @@ class Compressed(Architecture):
         chart = Chart(y, basis.gain)
         count = inputs.n_augmented
         # The last hidden layer must be about as wide as the outputs that it has to span.
-        width = self.width or (256 if surface and rank > SHARP_RANK else 160 if n >= 96 else 128 if n >= LARGE_LATENT else 64)
-        encoder, decoder = self._autoencoder(n, rank, width, surface)
-        encoder, decoder = nn.Sequential(chart, *encoder), nn.Sequential(decoder, InverseChart(chart))
+        width = self.width or (
+            256 if surface and rank > SHARP_RANK else 160 if n >= 96 else 128 if n >= LARGE_LATENT else 64
+        )
+        encoding, decoding = self._autoencoder(n, rank, width, surface)
+        encoder, decoder = nn.Sequential(chart, *encoding), nn.Sequential(decoding, InverseChart(chart))
 
         if local is not None:
             reader, reduced_map, plan = local.build(snapshots, basis, dtype)
@@ -70,7 +72,9 @@ class Compressed(Architecture):
             x = applied(reader, inputs, "train")
             held = applied(reader, inputs, "val"), Leading(n)(chart(applied(packer, outputs, "val")))
             plenty = is_plenty(inputs, x.shape[1])
-            reduced_map = SkipMLP(x.shape[1], n, self.width or (64 if surface else width if plenty else max(width, 128)), self.depth)
+            reduced_map = SkipMLP(
+                x.shape[1], n, self.width or (64 if surface else width if plenty else max(width, 128)), self.depth
+            )
             reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
             steps = min(6000 if plenty else 5000, max(1500, 6 * count))
             plan = Plan(steps, batch_size=256 if count > 8000 else 128, lr=5e-3, weight_decay=0.0 if plenty else 0.1)

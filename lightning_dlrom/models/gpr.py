@@ -93,7 +93,7 @@ def _maximise_likelihood(process: GaussianProcess, x: Tensor, targets: Tensor) -
     del process.log_scales, process.log_bends, process.shifts, process.log_linear
 
     def assign(point: Tensor) -> None:
-        process.log_scales, process.log_bends, process.shifts = point[:-2].reshape(3, separate)[:, shared]  # type: ignore[assignment]
+        process.log_scales, process.log_bends, process.shifts = point[:-2].reshape(3, separate)[:, shared]
         process.log_linear = point[-2]  # type: ignore[assignment]
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -52,7 +52,9 @@ class Layers:
 
     def __post_init__(self) -> None:
         if not (0 < self.delta < 1 and self.count >= 1 and self.depth >= 1 and self.width >= 2 and self.width % 2 == 0):
-            raise InputError(f"Invertibility needs 0 < delta < 1, count and depth of at least 1, and an even width: {self}.")
+            raise InputError(
+                f"Invertibility needs 0 < delta < 1, count and depth of at least 1, and an even width: {self}."
+            )
 
 
 class InvertibleOperator(SurrogateModule):

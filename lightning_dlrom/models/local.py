@@ -79,4 +79,8 @@ class LocalMap:
         to_basis = Analysis(matrix, shape.ravel() * (not self.dilations), np.ones(wanted.size), dtype)
         sizes = self.window, self.stride, self.width, self.depth, tuple(self.dilations)
         network = nn.Sequential(GridMap(grid, (len(given), len(wanted)), *sizes), to_basis)
-        return reading(reader, side.logged, side.space.size), network, Plan(2000, 16, 5e-3) if self.dilations else Plan(5000, 32, 5e-3)
+        return (
+            reading(reader, side.logged, side.space.size),
+            network,
+            Plan(2000, 16, 5e-3) if self.dilations else Plan(5000, 32, 5e-3),
+        )

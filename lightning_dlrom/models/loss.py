@@ -45,7 +45,8 @@ class Loss:
         weights = self.rom, self.autoencoder, self.latent
         if not (min(weights) >= 0 and max(weights) > 0 and self.floor > 0 and 0 <= self.two_stage < 1):
             raise InputError(
-                f"Loss weights must not be negative or all zero, the floor must be positive, and two_stage in [0, 1): {self}."
+                "Loss weights must not be negative or all zero, the floor must be positive, and "
+                f"two_stage in [0, 1): {self}."
             )
 
     def weights(self, progress: float) -> tuple[float, float, float]:

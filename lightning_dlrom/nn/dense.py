@@ -17,7 +17,8 @@ class SkipMLP(nn.Module):
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
         self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([inputs] + [width] * depth))
-        self.gates = nn.Linear(inputs, width * depth, bias=False)
+        self.gates = nn.Linear(inputs, width * depth)
+        nn.init.ones_(self.gates.bias)
         self.skip = nn.Linear(inputs, outputs)
         self.head = nn.Parameter(torch.zeros(outputs, width))
         self.start_as(torch.zeros(outputs, inputs), torch.zeros(outputs))
@@ -31,7 +32,7 @@ class SkipMLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # The layers' weights are used directly: for one sample, calling a module costs more than its product.
         skip, hidden, state = self.skip, self.hidden, x
-        gates = (functional.linear(x, self.gates.weight) + 1).chunk(len(hidden), dim=1)
+        gates = functional.linear(x, self.gates.weight, self.gates.bias).chunk(len(hidden), dim=1)
         for layer, gate in zip(hidden, gates, strict=True):
             state = functional.silu(functional.linear(state, layer.weight, layer.bias)) * gate  # type: ignore[arg-type]
         return functional.linear(x, skip.weight, skip.bias) + functional.linear(state, self.head)

@@ -10,20 +10,22 @@ class Guard(nn.Module):
     Args:
         features: Maps inputs to `modes` whitened coefficients, then to random projections of the rest.
         modes: The number of coefficients.
+        projections: The number of projections.
     """
 
+    sums: Tensor
     limits: Tensor
 
-    def __init__(self, features: nn.Module, modes: int) -> None:
+    def __init__(self, features: nn.Module, modes: int, projections: int) -> None:
         super().__init__()
-        self.features, self.modes = features, modes
-        self.register_buffer("limits", torch.full((3,), torch.inf))
+        self.features = features
+        inside = torch.cat([torch.eye(modes), torch.ones(modes, 1)], dim=1)
+        self.register_buffer("sums", torch.block_diag(inside, torch.ones(projections, 1)))
+        self.register_buffer("limits", torch.full((modes + 2,), torch.inf))
 
     def scores(self, mu: Tensor) -> Tensor:
-        """Squares of the largest coefficient, of their norm, and of the norm of the rest."""
-        squares = self.features(mu).square()
-        inside = squares[:, : self.modes]
-        return torch.stack([inside.amax(dim=1), inside.sum(dim=1), squares[:, self.modes :].sum(dim=1)], dim=1)
+        """Squares of each coefficient, of their norm, and of the norm of the rest."""
+        return self.features(mu).square() @ self.sums
 
     def forward(self, mu: Tensor) -> Tensor:
         # Written so that NaN is flagged.

@@ -19,7 +19,7 @@ class SOAP(Optimizer):
         params: What to optimise. Vectors get plain Adam.
         lr: The learning rate.
         betas: Decay of the momentum, and of the second moments and factors.
-        weight_decay: Decoupled, as in AdamW.
+        weight_decay: Decoupled, as in AdamW, and of matrices only.
         refresh: Steps between updates of the eigenbases.
         max_side: A side of a matrix that is longer than this is not rotated.
     """
@@ -72,7 +72,7 @@ class SOAP(Optimizer):
         directions = torch._foreach_div(means, roots)
         updates = [_rotate_back(s, d).view_as(p) for s, d, p in zip(states, directions, parameters, strict=True)]
         if group["weight_decay"]:
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_mul_([p for p in parameters if p.ndim > 1], 1 - group["lr"] * group["weight_decay"])
         torch._foreach_add_(parameters, updates, alpha=-group["lr"] * (1 - beta2**step) ** 0.5 / (1 - beta1**step))
 
 

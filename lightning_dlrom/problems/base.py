@@ -85,7 +85,7 @@ def call_with(method: Callable[..., Any], fixed: tuple[Any, ...], inputs: Mappin
 
     A problem's only input may have any name.
     """
-    available, named = {**extras, **inputs}, {}
+    available, named = {**extras, **inputs}, dict[str, Any]()
     for parameter in list(inspect.signature(method).parameters.values())[len(fixed) :]:
         if parameter.kind is parameter.VAR_KEYWORD:
             named.update(inputs)

@@ -33,7 +33,8 @@ def error_section(summary: Summary) -> Section:
     """The errors, and what limits them."""
     snapshots, origin = summary.snapshots, summary.snapshots.origin
     parts: list[str | Table] = [
-        f"Latent dimension {summary.latent_dim}; {snapshots.count('train')} training and {snapshots.count('test')} test "
+        f"Latent dimension {summary.latent_dim}; {snapshots.count('train')} training and "
+        f"{snapshots.count('test')} test "
         f"snapshots; source: {origin.get('backend', 'arrays')}.",
         error_table(summary.errors),
     ]

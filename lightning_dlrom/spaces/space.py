@@ -153,8 +153,7 @@ class Space:
         """`count` copies of a scalar space, on a new last or first axis."""
         identity, field = sp.eye_array(count), self.field()
         gram = sp.kron(identity, self.gram) if first else sp.kron(self.gram, identity)
-        dofs = np.arange(count * self.size)
-        dofs = dofs.reshape(count, -1) if first else dofs.reshape(-1, count).T
+        dofs = np.arange(count * self.size).reshape(count, -1, order="C" if first else "F")
         shape = (count, *self.shape) if first else (*self.shape, count)
         fields = {next(iter(self.fields)): replace(field, dofs=dofs[None])}
         return replace(self, gram=sp.csr_array(gram), shape=shape, fields=fields)

@@ -14,7 +14,7 @@ from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
 from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
 
 
-def load(path: str | Path, classes: Iterable[type[nn.Module]] = ()) -> Surrogate:
+def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] = ()) -> Surrogate:
     """Read a surrogate. No code in the file is run.
 
     Args:
@@ -22,7 +22,7 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] = ()) -> Surrogate
         classes: Your own network classes, if the surrogate holds any.
     """
     content = load_tensors(Path(path), FORMAT, "Give the surrogate.pt of a finished fit.")
-    classes = [classes] if isinstance(classes, type) else list(classes)
+    classes = list(classes) if isinstance(classes, Iterable) else [classes]
     kind = {kind.kind: kind for kind in (Surrogate, InvertibleSurrogate)}[content["kind"]]
     info = map_leaves(content["info"], Tensor, Tensor.numpy)
     return kind(thaw(content["network"], classes), thaw(content["guard"]), info)

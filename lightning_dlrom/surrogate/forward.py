@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.nn.frozen import freeze
 from lightning_dlrom.storage import Format, atomic, map_leaves
+from lightning_dlrom.surrogate.queries import Queries
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
@@ -58,6 +59,7 @@ class Surrogate(nn.Module):
         super().__init__()
         self.network, self.guard, self.info = network, guard, info
         self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
+        self._queries: dict[bool, Queries] = {}
         self.requires_grad_(False).eval()
 
     @property
@@ -78,17 +80,33 @@ class Surrogate(nn.Module):
 
     def forward(self, mu: Any, check: bool = True) -> Any:
         """The predicted solution. Unless `check` is False, an input unlike the training inputs warns."""
-        rows, leading, as_numpy = self._rows(mu, 0)
-        if check:
-            flagged = self.guard(rows)
-            if flagged.any():
-                warnings.warn(
-                    f"{int(flagged.sum())} of {len(rows)} inputs are unlike the training inputs, so their "
-                    "predictions may be far off. `predict(mu).flagged` says which; train on such inputs to cover them.",
-                    TrustWarning,
-                    stacklevel=4,
-                )
-        return self._result(self.network(rows), rows, (*leading, *self._shapes[1]), as_numpy)
+        rows, leading = self._flat(mu, 0)
+        if isinstance(rows, Tensor):
+            value = self.network(rows)
+            value, flagged = (
+                value.to(torch.promote_types(value.dtype, rows.dtype)),
+                check and int(self.guard(rows).sum()),
+            )
+        else:
+            if check not in self._queries:
+                self._queries[check] = Queries(self.network, self.guard if check else None, math.prod(self._shapes[1]))
+            value, flagged = self._queries[check](rows)
+        if flagged:
+            warnings.warn(
+                f"{flagged} of {len(rows)} inputs are unlike the training inputs, so their predictions may be far "
+                "off. `predict(mu).flagged` says which; train on such inputs to cover them.",
+                TrustWarning,
+                stacklevel=4,
+            )
+        return value.reshape(leading + self._shapes[1])
+
+    # Traces hold the weights as they were, so whatever moves or copies the weights drops them.
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        self._queries.clear()
+        return super()._apply(fn, recurse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_queries": {}}
 
     def predict(self, mu: Any, level: float = 0.95) -> Prediction:
         """The prediction, a split-conformal bound on its error at the given level, and a flag."""
@@ -149,26 +167,30 @@ class Surrogate(nn.Module):
         }
         save_tensors(Path(path), map_leaves(content, Tensor, Tensor.cpu))
 
-    def _rows(self, value: Any, side: int) -> tuple[Tensor, tuple[int, ...], bool]:
-        """A flat batch, the batch's own shape, and whether to answer in NumPy."""
-        if isinstance(value, Mapping):
+    def _flat(self, value: Any, side: int) -> tuple[Any, tuple[int, ...]]:
+        """A flat batch of floats, as a tensor or an array like the one given, and the batch's own shape."""
+        if isinstance(value, dict):
             value = self._joined(value)
-        as_numpy = not isinstance(value, Tensor)
-        if as_numpy:
-            array = np.asarray(value)
-            if array.dtype.kind not in "fiub":
-                raise InputError(f"The input must be real numbers, not {array.dtype}.")
-            wide = array.dtype != np.float32
-            value = torch.from_numpy(np.require(array, np.float64 if wide else np.float32, "CW"))
-            if (device := next(self.buffers()).device).type != "cpu":
-                value = value.to(device)
+        if not isinstance(value, Tensor):
+            value = np.asarray(value)
+            if value.dtype.kind not in "fiub":
+                raise InputError(f"The input must be real numbers, not {value.dtype}.")
+            value = np.asarray(value, np.float32 if value.dtype == np.float32 else np.float64, order="C")
+            # Torch takes neither read-only arrays nor negative strides, which NumPy allows on an axis of length 1.
+            value = value if value.flags.writeable and min(value.strides, default=0) >= 0 else value.copy()
         elif value.is_complex():
             raise InputError("The input must be real numbers, not complex ones.")
         elif not value.is_floating_point():
             value = value.float()
         shape = self._shapes[side]
         leading = _leading(tuple(value.shape), shape)
-        return value.reshape(-1, math.prod(shape)), leading, as_numpy
+        return value.reshape(-1, math.prod(shape)), leading
+
+    def _rows(self, value: Any, side: int) -> tuple[Tensor, tuple[int, ...], bool]:
+        """As `_flat`, but always a tensor; also whether to answer in NumPy."""
+        rows, leading = self._flat(value, side)
+        as_numpy = not isinstance(rows, Tensor)
+        return torch.from_numpy(rows).to(next(self.buffers()).device) if as_numpy else rows, leading, as_numpy
 
     def _joined(self, named: Mapping[str, Any]) -> Any:
         fields = self.input_space.fields

@@ -89,10 +89,6 @@ class InvertibleSurrogate(Surrogate):
         moved = super().on(space, outputs or space)
         return InvertibleSurrogate(network, moved.guard, moved.info)
 
-    @staticmethod
-    def _result(value: Any, like: Any, shape: tuple[int, ...], as_numpy: bool) -> Any:
-        return Surrogate._result(value.to(like.dtype), like, shape, as_numpy)
-
 
 def _within_unit_norm(basis: Any, space: "Space", is_mirror: bool) -> Any:
     """A projected basis, shrunk in any direction in which meshes that are not nested left ‖E‖ above 1."""

@@ -174,7 +174,8 @@ def _surrogate_moments(
     middle, basis = surrogate.reduced(next(surrogate.points(64, rng))).mean(axis=0), surrogate.basis
     means, squares, values = [], [], []
     for _ in tqdm(range(REPLICATES), "Sampling the surrogate", disable=not progress):
-        total, product, kept, seen = 0.0, 0.0, [np.empty((0, len(quantities)))], 0
+        kept: list[Array] = [np.empty((0, len(quantities)))]
+        total, product, seen = 0.0, 0.0, 0
         for xi in surrogate.points(each, rng):
             coefficients = surrogate.reduced(xi)
             shifted = coefficients - middle

@@ -36,7 +36,8 @@ def sobol_indices(
         size = gram.shape[0]
         return np.append(np.vdot(a[:, :size].T, gram @ b[:, :size].T), (a[:, size:] * b[:, size:]).sum(axis=0))
 
-    variance, first, total, centre = 0.0, 0.0, 0.0, None
+    variance, centre = np.zeros(1 + len(quantities)), None
+    first, total = np.zeros((2, modes, len(variance)))
     for xi in surrogate.points(count, rng):
         other = rng.standard_normal(xi.shape)
         at_xi, at_other = evaluate(xi), evaluate(other)
@@ -45,7 +46,7 @@ def sobol_indices(
         changes = [evaluate(np.where(np.arange(xi.shape[1]) == i, other, xi)) - at_xi for i in range(modes)]
         first += np.array([inner(at_other - centre, change) for change in changes])
         total += np.array([inner(change, change) / 2 for change in changes])
-    scale = np.where(np.asarray(variance) > 0, variance, 1.0)
+    scale = np.where(variance > 0, variance, 1.0)
     return {
         name: {"first": (first / scale)[:, i], "total": (total / scale)[:, i]}
         for i, name in enumerate(["solution", *quantities])

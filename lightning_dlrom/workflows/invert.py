@@ -114,11 +114,13 @@ def _notes(summary: dict[str, Any], count: int) -> list[str]:
     ]
     if summary["misfit"] > chdtri(count, 1e-4):
         notes.append(
-            f"No input explains the readings within their noise (χ² = {summary['misfit']:.3g} for {count}). Check units and noise."
+            f"No input explains the readings within their noise (χ² = {summary['misfit']:.3g} for "
+            f"{count}). Check units and noise."
         )
     if summary["flagged_share"] > 0.1 and not summary["exact"]:
         notes.append(
-            f"{summary['flagged_share']:.0%} of the samples are unlike the surrogate's training inputs. Confirm with --exact true."
+            f"{summary['flagged_share']:.0%} of the samples are unlike the surrogate's training "
+            "inputs. Confirm with --exact true."
         )
     return notes
 
@@ -129,7 +131,7 @@ def _posterior_arrays(posterior: Posterior, reduced: ReducedMap, xi: Array, spac
 
     def moments(rows: Array) -> tuple[Array, Array]:
         blocks = (reduced.inputs(block) - best for block in np.array_split(rows, -(-len(rows) * space.size // 2**21)))
-        first, second = sum(np.array([block.sum(axis=0), (block**2).sum(axis=0)]) for block in blocks) / len(rows)
+        first, second = np.sum([[block.sum(axis=0), (block**2).sum(axis=0)] for block in blocks], axis=0) / len(rows)
         return best + first, np.sqrt((second - first**2).clip(0))
 
     white = torch.from_numpy(np.random.default_rng(0).standard_normal((min(len(xi), 4000), xi.shape[1])))

@@ -53,9 +53,9 @@ def study(
             raise InputError(f"These snapshots support latent dimensions from 1 to {most}, not {dims}.")
         pod = [measure(snapshots, "test", {"pod": projection(snapshots.outputs, n)})["pod"] for n in dims]
         series = []
-        for width in widths or [None]:
+        for width in widths or [0]:
             errors = [_autoencoder_errors(model, data, run, n, width, dims[-1]) for n in dims]
-            series.append({"width": width, "errors": errors, "slope": _slope(errors, dims)})
+            series.append({"width": width or None, "errors": errors, "slope": _slope(errors, dims)})
         if not run.is_main:
             return None
         tails = Tails.of(snapshots, max(64, dims[-1]))
@@ -71,7 +71,7 @@ def study(
 
 
 def _autoencoder_errors(
-    model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int | None, largest: int
+    model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int, largest: int
 ) -> Any:
     log.info("Autoencoder with n = %d%s", n, f", width {width}" if width else "")
     architecture = model.architecture
@@ -91,7 +91,7 @@ def _autoencoder_errors(
         schedule=model.schedule,
         steps=model.steps or STEPS,
     )
-    train(nested, data, run, run.folder / "checkpoints" / f"n{n}-width{width or 0}.ckpt")
+    train(nested, data, run, run.folder / "checkpoints" / f"n{n}-width{width}.ckpt")
     return measure(data.load(), "test", {"autoencoder": nested.approximations()["autoencoder"]})["autoencoder"]
 
 

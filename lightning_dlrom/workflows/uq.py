@@ -78,7 +78,10 @@ def uq(
             "sobol": {"modes": labels, **indices},
         }
         write_json(run.folder / "uq.json", summary)
-        headline = f"The mean field has a standard error of {percent(found.relative_stderr)}, from {summary['n_solves']} solves."
+        headline = (
+            f"The mean field has a standard error of {percent(found.relative_stderr)}, from "
+            f"{summary['n_solves']} solves."
+        )
         if summary["tolerance_met"] is False:
             headline += " That misses the tolerance: allow more solves, or train a better surrogate."
         sections = _sections(found, space, headline, level, labels, indices)
@@ -127,7 +130,10 @@ def _sections(
             for i, label in enumerate(labels)
         ],
     )
-    about = "The share of the variance that each mode of the law explains alone (first) and in all (total), by the surrogate."
+    about = (
+        "The share of the variance that each mode of the law explains alone (first) and in all (total), "
+        "by the surrogate."
+    )
     return [
         Section(
             "Fields",

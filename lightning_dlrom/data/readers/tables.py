@@ -107,7 +107,7 @@ class Table:
         commas, points = ([entry for entry in cells if mark in entry[1]] for mark in ",.")
         doubtful = [entry for entry in commas + points if entry[1].count(",") + entry[1].count(".") > 1]
         if commas and points:
-            doubtful += min(commas, points, key=len)
+            doubtful += commas if len(commas) < len(points) else points
         if self.separator != ";" and all(_GROUPED.fullmatch(cell) for _, cell in commas):
             doubtful += commas
         if doubtful:

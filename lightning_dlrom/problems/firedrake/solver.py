@@ -13,6 +13,7 @@ from lightning_dlrom.problems.forms import FiredrakeProblem, TimeDependentProble
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array
 
+SMALL_SYSTEM = 20_000
 NEWTON = {
     "snes_linesearch_type": "bt",
     "snes_rtol": 1e-11,
@@ -109,8 +110,8 @@ class FiredrakeSolver(Solver):
 class _Direct:
     """One Newton step, which is exact for a form that is affine in u.
 
-    PETSc's own Cholesky is much the fastest on small symmetric systems, but it does not pivot. So each
-    answer is checked against the matrix, and MUMPS takes over where it falls short.
+    Cholesky is much the fastest (PETSc's own on small systems), but it needs symmetry. So each answer is
+    checked against the matrix, and LU takes over for good once Cholesky has fallen short.
     """
 
     def __init__(self, form: Any, jacobian: Any, u: Any, conditions: list[Any], time: Any) -> None:
@@ -125,7 +126,8 @@ class _Direct:
         self.assemble_residual = get_assembler(form, bcs=conditions, zero_bc_nodes=True).assemble
         self.matrix, self.residual = self.assemble_matrix(), self.assemble_residual()
         self.step, self.defect = self.matrix.petscmat.createVecs()
-        self.solvers = [self._factor("cholesky", "petsc"), self._factor("lu", "mumps")]
+        self.chosen, small = 0, self.step.size <= SMALL_SYSTEM
+        self.solvers = [self._factor("cholesky", "petsc" if small else "mumps"), self._factor("lu", "mumps")]
 
     def _factor(self, kind: str, package: str) -> Any:
         factor = fd.PETSc.PC().create(self.u.comm)
@@ -146,13 +148,14 @@ class _Direct:
             self.assemble_matrix(tensor=self.matrix)
         self.assemble_residual(tensor=self.residual)
         with self.residual.dat.vec_ro as residual, self.u.dat.vec as u:
-            for factor, tolerance in zip(self.solvers, (1e-9, 1e-5), strict=True):
+            for factor in self.solvers[self.chosen :]:
                 factor.apply(residual, self.step)
                 self.matrix.petscmat.mult(self.step, self.defect)
                 self.defect.axpy(-1.0, residual)
-                if self.defect.norm() <= tolerance * residual.norm():
+                if self.defect.norm() <= (1e-5 if self.chosen else 1e-8) * residual.norm():
                     u.axpy(-1.0, self.step)
                     return
+                self.chosen = 1
         raise SolverError("The linear system is singular. Check the boundary conditions and the coefficients.")
 
 
