@@ -1,0 +1,34 @@
+site_name: lightning_dlrom
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Getting started: index.md
+  - New PDEs: new-pde.md
+  - Your own data: own-data.md
+  - Choosing n: choosing-n.md
+  - Models and training: models.md
+  - Sweeps and clusters: clusters.md
+  - UQ and inversion: uq.md
+  - Invertible operators: invertible.md
+  - The first paper: paper.md
+  - Benchmarks: benchmarks.md
+  - File formats: formats.md
+  - Architecture: architecture.md
+  - API reference: api.md
+validation:
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            merge_init_into_class: true
+            docstring_options:
+              warn_unknown_params: false
