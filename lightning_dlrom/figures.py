@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogFormatter, NullFormatter
 from matplotlib.tri import Triangulation
 
 from lightning_dlrom.spaces import Array, Field, Space
@@ -44,7 +44,7 @@ def curves(lines: Sequence[Curve], xlabel: str, ylabel: str, log: str = "xy") ->
         axes.plot(line.x, np.where(y > 0, y, np.nan) if "y" in log else y, line.style, label=line.label, markersize=5)
     if "x" in log:
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter(ScalarFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
     if "y" in log and any((np.asarray(line.y, float) > 0).any() for line in lines):
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
@@ -66,7 +66,7 @@ def fields(space: Space, columns: Mapping[str, Array]) -> bytes:
     count = len(next(iter(columns.values())))
     rows = count * len(shown)
     figure = Figure(figsize=(3.0 * len(columns), 2.35 * rows))
-    figure.subplots_adjust(0.07, 0.11 / rows, 0.95, 1 - 0.12 / rows, 0.35, 0.35)
+    figure.subplots_adjust(0.07, 0.11 / rows, 0.92, 1 - 0.12 / rows, 0.35, 0.35)
     grid = figure.subplots(rows, len(columns), squeeze=False).reshape(count, len(shown), -1)
     for j, (name, field) in enumerate(shown.items()):
         painter = _Painter(field)

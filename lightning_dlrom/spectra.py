@@ -55,7 +55,7 @@ class Spectrum:
 
     def coefficients(self, rows: Array) -> Array:
         """⟨v, φᵢ⟩ for each row v."""
-        return rows @ (self.gram @ self.modes)
+        return (self.gram @ rows.T).T @ self.modes
 
     def project(self, rows: Array) -> Array:
         """The orthogonal projection of each row on the modes."""
@@ -77,6 +77,7 @@ def eigenpairs(
     weighted = gram @ basis
     projected = weighted.T @ covariance(weighted) if span is not None else gram @ covariance(weighted)
     values, vectors = scipy.linalg.eigh(projected, weighted if span is None else basis.T @ weighted)
+    del weighted
     keep = np.flatnonzero(values > ROUND_OFF * max(values[-1], 0.0))[::-1]
     modes = vectors[:, keep] if span is None else basis @ vectors[:, keep]
     return Spectrum(values[keep], modes, total, gram)
@@ -118,7 +119,8 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int) ->
 
     span = span[:, :count]
     if span.shape[1] < min(size, count):
-        span = gram @ _orthonormal(span)
+        span = _orthonormal(span)
+        span = gram @ span
         span = covariance(span)
     return eigenpairs(covariance, gram, energy / count, span).truncated(rank)
 

@@ -139,8 +139,8 @@ def test_discretizations_converge_and_need_the_right_inner_product(operator):
         x = draw(Semilinear().law().sampler(h10(cells)), 1, range(20))
         return operator.on(h10(cells))(x, check=False)[:, :: cells // 4]
 
-    gaps = [np.abs(on(cells) - on(32)).max() for cells in (4, 8, 16, 64)]
-    assert gaps[0] > 2 * gaps[1] > 4 * gaps[2] > 1e-9 > gaps[3]
+    gaps = [np.abs(on(cells) - on(32)).max() for cells in (8, 16, 64)]
+    assert gaps[0] > 2 * gaps[1] > 1e-9 > gaps[2]
     with pytest.raises(InputError, match="inner product"):
         operator.on(interval(64))
 

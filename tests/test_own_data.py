@@ -123,6 +123,8 @@ def test_tables_as_people_save_them(tmp_path_factory, separator, title, header, 
     ("text", "message"),
     [
         ("a,b\n1,2\n3,\n5,6\n", "line 3: an empty cell"),
+        ("a,b\n#DIV/0!,2\n3,4\n5,6\n", "line 2: '#DIV/0!'"),
+        ("a,b,c\n1,2,\n3,4,\n", "line 2: an empty cell"),
         ("1.0,oops\n3,4\n5,6\n", "line 1: 'oops'"),
         ("a;b\n1.234;2,5\n3;4,5\n", "line 2: '1.234' is ambiguous"),
         ("a\tb\n1,234\t2\n3\t4\n", "'1,234' is ambiguous"),

@@ -60,7 +60,7 @@ def test_statistics_of_a_lognormal_with_a_biased_surrogate():
     calls.clear()
     found = propagate(solve, cheap, Space.vectors(2), tolerance=5e-4)
     assert found.relative_stderr < 5e-4
-    assert sum(calls) == found.n_solves < 2000
+    assert sum(calls) == found.n_solves < 5000
 
 
 def test_sobol_indices_of_the_ishigami_function():

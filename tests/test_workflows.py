@@ -130,7 +130,8 @@ def test_advice_matches_a_known_spectrum():
     # The tail at n is 2⁻ⁿ of the whole.
     for tolerance, n in ((0.1, 4), (0.01, 7), (0.0015, 10)):
         advice = advise(snapshots, tolerance, solve=lambda mu: mu)
-        assert (advice.latent_dim, advice.guaranteed, advice.candidates["measured input bound"]) == (n, True, n)
+        assert (advice.latent_dim, advice.guaranteed) == (n, True)
+        assert advice.measured_bound[n] == pytest.approx(0.5**n, rel=0.2)
     assert advice.tails.output[:8] == pytest.approx(sizes[1:9] * (4 / 3 / 50) ** 0.5, rel=0.05)
     assert (advice.input_sup_tail[:20] >= advice.tails.input[:20]).all()
 

@@ -16,6 +16,8 @@ Measure = Literal["normalized", "centered"]
 MAX_LATENT = 512
 SLOPE_RANGE = 6
 BOUND_SAMPLES = 64
+# Training does not find the best autoencoder, so the measured bound on that one must clear T by this factor.
+MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,10 @@ def advise(
     if snapshots.n_parameters is not None:
         candidates["parameter count"] = snapshots.n_parameters
     elif solve is not None:
-        measured = _measured_bound(snapshots, solve, tolerance, measure, linear or len(errors))
-        candidates["measured input bound"] = min((n for n, e in measured.items() if e <= tolerance), default=None)
+        measured = _measured_bound(snapshots, solve, tolerance / MARGIN, measure, linear or len(errors))
+        candidates["measured input bound"] = min(
+            (n for n, e in measured.items() if e <= tolerance / MARGIN), default=None
+        )
 
     reached = {name: n for name, n in candidates.items() if n is not None}
     bound = min(reached, key=reached.__getitem__, default="output tail")

@@ -57,11 +57,7 @@ class Compressed(Architecture):
         y = applied(packer, outputs, "train")
         chart = Chart(y, basis.gain)
         count = inputs.n_augmented
-        # The last hidden layer must be about as wide as the outputs that it has to span.
-        width = self.width or (
-            256 if surface and rank > SHARP_RANK else 160 if n >= 96 else 128 if n >= LARGE_LATENT else 64
-        )
-        encoding, decoding = self._autoencoder(n, rank, width, surface)
+        encoding, decoding = self._autoencoder(n, rank, surface)
         encoder, decoder = nn.Sequential(chart, *encoding), nn.Sequential(decoding, InverseChart(chart))
 
         if local is not None:
@@ -72,9 +68,9 @@ class Compressed(Architecture):
             x = applied(reader, inputs, "train")
             held = applied(reader, inputs, "val"), Leading(n)(chart(applied(packer, outputs, "val")))
             plenty = is_plenty(inputs, x.shape[1])
-            reduced_map = SkipMLP(
-                x.shape[1], n, self.width or (64 if surface else width if plenty else max(width, 128)), self.depth
-            )
+            # The last hidden layer must be wider than the n outputs that it has to span.
+            width = self.width or (160 if n >= 96 else 64 if n < LARGE_LATENT and (plenty or surface) else 128)
+            reduced_map = SkipMLP(x.shape[1], n, [width] * self.depth)
             reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
             steps = min(6000 if plenty else 5000, max(1500, 6 * count))
             plan = Plan(steps, batch_size=256 if count > 8000 else 128, lr=5e-3, weight_decay=0.0 if plenty else 0.1)
@@ -90,19 +86,23 @@ class Compressed(Architecture):
             if self.output_rank < n:
                 raise InputError(f"output_rank {self.output_rank} is below latent_dim {n}. Raise it, or leave it out.")
             return Basis.fit(snapshots.outputs, self.output_rank, 0.0, gain=gain)
-        basis = Basis.fit(snapshots.outputs, max(n, 640) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
+        basis = Basis.fit(snapshots.outputs, max(n, 512) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
         # No decoder has been seen to gain a factor of 50 on the tail at n, unless it follows a surface.
         tails = basis.spectrum.tails
         return basis if surface or len(tails) <= n else basis.truncated(max(n, int((tails > tails[n] / 50).sum())))
 
-    def _autoencoder(self, n: int, rank: int, width: int, surface: bool) -> tuple[list[nn.Module], nn.Module]:
+    def _autoencoder(self, n: int, rank: int, surface: bool) -> tuple[list[nn.Module], nn.Module]:
         if n >= LARGE_LATENT or rank <= n:
-            return [Leading(n)], Closure(n, rank, 64, 1) if rank > n else Leading(rank)
-        seen = min(rank, 96)
-        encoder, decoder = SkipMLP(seen, n, min(width, 64), 2 if surface else 1), SkipMLP(n, rank, width, self.depth)
+            return [Leading(n)], Closure(n, rank, 64) if rank > n else Leading(rank)
+        sharp, seen = surface and rank > SHARP_RANK, min(rank, 96)
+        widths = [self.width or (128 if sharp else 64)] * self.depth
+        if surface and self.width is None:
+            # Outputs lie in the span of the last hidden layer, so it must be about as wide as the basis.
+            widths[-1] = max(widths[-1], 7 * rank // 8)
+        encoder, decoder = SkipMLP(seen, n, [min(widths[0], 64)] * (1 + surface)), SkipMLP(n, rank, widths)
         encoder.start_as(torch.eye(n, seen), torch.zeros(n))
         decoder.start_as(torch.eye(rank, n), torch.zeros(rank))
-        if surface and rank > SHARP_RANK:
+        if sharp:
             for parameter in decoder.hidden[0].parameters():
                 parameter.data *= 10
         return [Leading(seen), encoder], decoder

@@ -13,7 +13,7 @@ from lightning_dlrom.spaces import Array
 from lightning_dlrom.spectra import Spectrum
 
 # A basis larger than this would take gigabytes to compute.
-MAX_BASIS_VALUES = 2**25
+MAX_BASIS_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Basis:
     def fit(cls, side: Side, most: int, tolerance: float, least: int = 1, gain: bool = False) -> "Basis":
         """From the training split and its symmetric images: the modes to a tolerance, `least` to `most` of them."""
         frame = replace(side.frame, offset=np.zeros(side.space.size)) if gain else side.frame
-        most = max(least, min(most, MAX_BASIS_VALUES // side.space.size))
+        most = max(least, min(most, max(64, MAX_BASIS_VALUES // side.space.size)))
         # Smooth data are done after one small attempt, so try that before the full rank.
         for rank in sorted({min(most, max(64, least)), most}) if tolerance else [most]:
             spectrum = side.pod(frame, rank) if gain else side.spectrum(rank, scaled=True)
@@ -56,7 +56,7 @@ class Basis:
 
     def analysis(self, dtype: torch.dtype, scales: Array | float = 1.0) -> Analysis:
         """Flat fields to coefficients, each divided by its scale."""
-        return Analysis(self.frame.gram @ self.spectrum.modes / scales, self.frame.offset, self.frame.unit, dtype)
+        return Analysis(self.frame.gram @ (self.spectrum.modes / scales), self.frame.offset, self.frame.unit, dtype)
 
     def synthesis(self, dtype: torch.dtype) -> Synthesis:
         """Coefficients to flat fields."""

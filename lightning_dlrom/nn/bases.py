@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -30,16 +31,21 @@ class _Basis(nn.Module):
         return bool(((offset.abs() < 10 * unit) & (unit > 1e-12) & (unit < 1e12)).all())
 
 
+def _copies(matrix: Any, offset: Any, unit: Any) -> list[Tensor]:
+    """As float64 tensors, with the matrix transposed: one copy each, since a basis can be large."""
+    return [torch.from_numpy(np.array(x, np.float64, order="C")) for x in (np.transpose(matrix), offset, unit)]
+
+
 class Analysis(_Basis):
     """v ↦ ((v − offset) / unit) W, for a matrix W with one row for each dof."""
 
     def __init__(self, matrix: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        matrix, offset, unit = (torch.tensor(x, dtype=torch.float64) for x in (matrix, offset, unit))
+        matrix, offset, unit = _copies(matrix, offset, unit)
         if self._foldable(offset, unit):
-            self._store(matrix.T / unit, -(offset / unit) @ matrix, None, dtype)
+            self._store(matrix.div_(unit), -(matrix @ offset), None, dtype)
         else:
-            self._store(matrix.T, torch.zeros(matrix.shape[1]), (offset, unit), dtype)
+            self._store(matrix, torch.zeros(len(matrix)), (offset, unit), dtype)
 
     def forward(self, field: Tensor) -> Tensor:
         if self.offset is not None and self.unit is not None:
@@ -61,11 +67,11 @@ class Synthesis(_Basis):
 
     def __init__(self, basis: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        basis, offset, unit = (torch.tensor(x, dtype=torch.float64) for x in (basis, offset, unit))
+        basis, offset, unit = _copies(basis, offset, unit)
         if self._foldable(offset, unit):
-            self._store(basis.T * unit, offset, None, dtype)
+            self._store(basis.mul_(unit), offset, None, dtype)
         else:
-            self._store(basis.T, torch.zeros(len(basis)), (offset, unit), dtype)
+            self._store(basis, torch.zeros(len(offset)), (offset, unit), dtype)
 
     def forward(self, coefficients: Tensor) -> Tensor:
         field = torch.addmm(self.bias, coefficients.to(self.weight.dtype), self.weight)

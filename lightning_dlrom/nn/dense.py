@@ -14,13 +14,14 @@ class SkipMLP(nn.Module):
     their inputs, which such gates form directly.
     """
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: list[int]) -> None:
         super().__init__()
-        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([inputs] + [width] * depth))
-        self.gates = nn.Linear(inputs, width * depth)
+        self.widths = widths
+        self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([inputs, *widths]))
+        self.gates = nn.Linear(inputs, sum(widths))
         nn.init.ones_(self.gates.bias)
         self.skip = nn.Linear(inputs, outputs)
-        self.head = nn.Parameter(torch.zeros(outputs, width))
+        self.head = nn.Parameter(torch.zeros(outputs, widths[-1]))
         self.start_as(torch.zeros(outputs, inputs), torch.zeros(outputs))
 
     @torch.no_grad()
@@ -32,7 +33,7 @@ class SkipMLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # The layers' weights are used directly: for one sample, calling a module costs more than its product.
         skip, hidden, state = self.skip, self.hidden, x
-        gates = functional.linear(x, self.gates.weight, self.gates.bias).chunk(len(hidden), dim=1)
+        gates = functional.linear(x, self.gates.weight, self.gates.bias).split(self.widths, dim=1)
         for layer, gate in zip(hidden, gates, strict=True):
             state = functional.silu(functional.linear(state, layer.weight, layer.bias)) * gate  # type: ignore[arg-type]
         return functional.linear(x, skip.weight, skip.bias) + functional.linear(state, self.head)
@@ -52,9 +53,9 @@ class Leading(nn.Module):
 class Closure(nn.Module):
     """Keeps the leading coefficients that it is given, and predicts the others from them."""
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
+    def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
-        self.rest = SkipMLP(inputs, outputs - inputs, width, depth)
+        self.rest = SkipMLP(inputs, outputs - inputs, [width])
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([x, self.rest(x)], dim=1)

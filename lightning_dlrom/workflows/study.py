@@ -70,9 +70,7 @@ def study(
         return result
 
 
-def _autoencoder_errors(
-    model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int, largest: int
-) -> Any:
+def _autoencoder_errors(model: DLROM, data: SnapshotDataModule, run: Run, n: int, width: int, largest: int) -> Any:
     log.info("Autoencoder with n = %d%s", n, f", width {width}" if width else "")
     architecture = model.architecture
     if isinstance(architecture, Compressed):

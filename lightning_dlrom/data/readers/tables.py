@@ -16,6 +16,8 @@ from lightning_dlrom.spaces import Array
 
 _NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)([ed][+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV")
+_REMARKS = {"name", "label", "note", "notes", "comment", "comments", "remark", "remarks", "file"}
 _COUNTERS = {"", "#", "id", "index", "idx", "no", "no.", "nr", "sample", "snapshot", "run", "case", "unnamed: 0"}
 
 Line = tuple[int, list[str]]
@@ -44,7 +46,7 @@ class Table:
         sample = "\n".join(text.splitlines()[:200])
         separator = max(";\t|, ", key=lambda candidate: _fit(_split(sample, candidate), candidate))
         rows = _split(text, separator)
-        widths = Counter(len(cells) for _, cells in rows if _numbers(cells) and not cells[0].startswith("#"))
+        widths = Counter(len(cells) for _, cells in rows if _numbers(cells) and not _is_comment(cells))
         if not widths:
             raise InputError(f"{path} holds no rows of numbers. Save it as CSV, with one sample in each row.")
         width = widths.most_common(1)[0][0]
@@ -52,9 +54,11 @@ class Table:
         titles = [[cell.lstrip("# ") or cell for cell in cells] for _, cells in rows[:start]]
         titles = [cells[1:] if cells[0] == "#" and len(cells) > width else cells for cells in titles]
         named = [cells for cells in titles if len(cells) >= width and sum(map(bool, cells)) >= len(cells) - 1]
+        # Between spaces, the words of a title would pass for names.
+        named = [cells for cells in named if len(cells) == width or not (separator == " " or _numbers(cells))]
         # A row of units may stand under the names.
         header = next((cells for cells in reversed(named) if not all(c[:1] in "[(-" for c in cells)), None)
-        lines = [line for line in rows[start:] if not line[1][0].startswith("#") and line[1] != header]
+        lines = [line for line in rows[start:] if not _is_comment(line[1]) and line[1] != header]
         counted = [cell for cell in lines[0][1] if cell]
         if (
             header is None
@@ -71,8 +75,10 @@ class Table:
         return len(self.header) if self.header else Counter(len(c) for _, c in self.lines).most_common(1)[0][0]
 
     def data_columns(self) -> list[int]:
-        """All columns but empty ones, and a first one that only numbers the rows."""
-        columns = [i for i in range(self.width) if any(i < len(cells) and cells[i] for _, cells in self.lines)]
+        """All columns but blank ones, remarks, and a first one that only numbers the rows."""
+        names = [name.lower() for name in self.header or [""] * self.width]
+        columns = [i for i, name in enumerate(names) if name or any(any(cells[i : i + 1]) for _, cells in self.lines)]
+        columns = [i for i in columns if names[i] not in _REMARKS or self.is_numeric(i)] or columns
         first = [cells[columns[0]] for _, cells in self.lines if columns[0] < len(cells)]
         whole = not any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in first)
         counter = (
@@ -129,6 +135,11 @@ def _split(text: str, separator: str) -> list[Line]:
     return lines
 
 
+def _is_comment(cells: list[str]) -> bool:
+    # A spreadsheet's #DIV/0! or #N/A is a damaged value, and its row must not vanish.
+    return cells[0].startswith("#") and not _SHEET_ERROR.fullmatch(cells[0])
+
+
 def _numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
@@ -136,7 +147,7 @@ def _numbers(cells: list[str]) -> int:
 def _is_data(cells: list[str], width: int) -> bool:
     # A damaged first row must be refused as data, not skipped as a title.
     filled = sum(map(bool, cells))
-    return not cells[0].startswith("#") and (
+    return not _is_comment(cells) and (
         _numbers(cells) == filled > width // 2 or (len(cells) == width and _numbers(cells) > 0)
     )
 
