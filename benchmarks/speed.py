@@ -97,11 +97,14 @@ def step_seconds(line: str, steps: int = 1000) -> tuple[float, float, float, flo
     tensors = model.encode(data.load(), "train")
     prepared, size = time.perf_counter() - start, data.batch_size or model.plan.batch_size
     optimizer, start = SOAP(model.networks.parameters(), 1e-3), time.perf_counter()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if model.plan.single_thread else threads)
     for _ in range(steps):
         rows = torch.randint(len(tensors["y"]), (size,))
         optimizer.zero_grad()
         model.loss_of({name: tensor[rows] for name, tensor in tensors.items()}).backward()
         optimizer.step()
+    torch.set_num_threads(threads)
     bare = (time.perf_counter() - start) / steps
 
     from pytorch_lightning.callbacks import Timer

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.callbacks import Timer
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -39,6 +39,27 @@ class Plan:
     lr: float
     weight_decay: float = 0.0
     preconditioned: bool = True
+    single_thread: bool = False
+
+
+class _CPUSettings(Callback):
+    """Sets the CPU up for a model's plan while it trains, and puts it back however training ends."""
+
+    threads = 0
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self.threads = torch.get_num_threads()
+        # Small networks gain nothing from more threads, and lose much when other runs share the cores.
+        torch.set_num_threads(1 if pl_module.plan.single_thread else self.threads)
+        # Optimiser moments of idle weights decay into denormals, which are slow.
+        torch.set_flush_denormal(True)
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.threads:
+            torch.set_num_threads(self.threads)
+            torch.set_flush_denormal(False)
+
+    on_exception = on_train_end
 
 
 class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
@@ -157,6 +178,9 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             self.codec = thaw(self.trainer.strategy.broadcast(freeze(self.codec)))
             self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.codec.named_buffers("codec")]
 
+    def configure_callbacks(self) -> Callback:
+        return _CPUSettings()
+
     def configure_optimizers(self) -> Optimizer:
         parameters = [p for p in self.networks.parameters() if p.requires_grad]
         if self.make_optimizer is None:
@@ -182,8 +206,6 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self._timer = next((c for c in self.trainer.callbacks if isinstance(c, Timer)), None)  # type: ignore[attr-defined]
         if not self._best:
             self._validate()
-        # Optimiser moments of idle weights decay into denormals, which slow a CPU severalfold.
-        torch.set_flush_denormal(True)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         progress = self.global_step / self._total_steps
@@ -285,7 +307,6 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         return error
 
     def on_train_end(self) -> None:
-        torch.set_flush_denormal(False)
         if self._losses:
             self._recent_loss()
         error = self._validate()

@@ -1,6 +1,6 @@
 """The default architecture: small networks between two POD bases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -74,6 +74,8 @@ class Compressed(Architecture):
             reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
             steps = min(6000 if plenty else 5000, max(1500, 6 * count))
             plan = Plan(steps, batch_size=256 if count > 8000 else 128, lr=5e-3, weight_decay=0.0 if plenty else 0.1)
+            small = sum(p.numel() for part in (encoder, decoder, reduced_map) for p in part.parameters()) < 80_000
+            plan = replace(plan, single_thread=small)
         networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
         return (
             Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset),

@@ -108,7 +108,7 @@ class InvertibleOperator(SurrogateModule):
             block.place(modes[:, :1] if isinstance(block, Householder) else modes, space.gram)
         blocks: list[Block] = [*placed, *([MonotoneActivation()] * self.pointwise)]
         norm = SquaredNorm(snapshots.outputs.space.gram, dtype)
-        return norm, Composition(blocks, size).to(dtype), Plan(steps=8000, batch_size=128, lr=1e-2)
+        return norm, Composition(blocks, size).to(dtype), Plan(steps=8000, batch_size=128, lr=1e-2, single_thread=space.size < 1000)
 
     def _check(self, estimate: Invertibility) -> None:
         reachable = (1 - self.layers.delta) ** self.layers.count
