@@ -66,7 +66,7 @@ def test_a_stopped_run_resumes_to_the_uninterrupted_result(capsys):
     with pytest.raises(SystemExit):
         darcy_cli("fit", "--model.latent_dim 5 --trainer.max_epochs 300 --run_dir run")
     assert "other options (model.latent_dim)" in capsys.readouterr().err
-    assert "Resuming" in command(f"{FIT} run", env={**SLURM, "SLURM_RESTART_COUNT": "1"}).stdout
+    assert "Resuming" in command(f"{FIT} run", env={**SLURM, "SLURM_RESTART_COUNT": "1"}).stderr
     finish(whole)
     for key in ("steps", "errors"):
         assert read_json("run/metrics.json")[key] == read_json("whole/metrics.json")[key]

@@ -210,7 +210,7 @@ def test_the_trainer_stays_free_of_firedrake_and_predictions_become_functions(tm
         "assert not {'firedrake', 'mpi4py.MPI'} & set(sys.modules)"
     )
     done = command("script.py fit --run_dir run --problem.cells 8 --data.n_snapshots 200 --trainer.max_steps 300")
-    assert "Solver: firedrake" in done.stdout
+    assert "Solver: firedrake" in done.stderr
     assert "warn" not in (done.stdout + done.stderr).lower()
 
     space = fd.FunctionSpace(fd.UnitSquareMesh(16, 16), "CG", 1)
@@ -246,7 +246,7 @@ def test_mpi_workers_give_the_same_set_as_a_serial_run():
         [*launch, sys.executable, *program.split()], capture_output=True, text=True, timeout=90, env=dict(os.environ)
     )
     assert done.returncode == 0, done.stderr
-    assert "2 workers" in done.stdout
+    assert "2 workers" in done.stderr
 
     stores = [Store(Path(folder)) for folder in (serial, done.stdout.split()[-1])]
     for key in ("inputs", "outputs"):

@@ -7,6 +7,7 @@ import pytest
 import torch
 import yaml
 from pytorch_lightning.loggers import CSVLogger
+from scipy.ndimage import gaussian_filter1d
 
 from lightning_dlrom import DLROM, ArrayDataModule, EigenvalueTails, load
 from lightning_dlrom.assessment.advice import advise
@@ -123,6 +124,26 @@ def test_recipes_and_presets_train(problem, options):
     assert errors["rom"]["normalized"] < 0.95
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--trainer.fast_dev_run true",
+        "--trainer.max_epochs 0",
+        "--trainer.max_epochs 2 --trainer.limit_val_batches 0 --trainer.limit_train_batches 1",
+        "--trainer.max_epochs 4 --trainer.check_val_every_n_epoch 2 --trainer.num_sanity_val_steps 1",
+        "--trainer.max_epochs 2 --trainer.val_check_interval 0.5 --trainer.enable_checkpointing false",
+        "--trainer.max_steps 6 --trainer.accumulate_grad_batches 2 --trainer.gradient_clip_val 1",
+        "--trainer.max_steps 6 --trainer.callbacks+=ModelCheckpoint --trainer.callbacks+=TQDMProgressBar",
+        "--trainer.max_steps 6 --trainer.logger CSVLogger --trainer.logger.save_dir logs",
+        "--trainer.max_steps 6 --model.architecture.width 8 --model.optimizer torch.optim.AdamW",
+    ],
+)
+def test_lightning_s_options_work(options):
+    np.savez("a.npz", *bumps())
+    cli(f"fit --run_dir run --data.inputs a.npz:arr_0 --data.outputs a.npz:arr_1 --data.batch_size 16 {options}")
+    assert read_json("run/metrics.json")["errors"]["rom"]["normalized"] < 0.5
+
+
 def test_advice_matches_a_known_spectrum():
     rng, sizes = np.random.default_rng(0), 0.5 ** np.arange(30)
     rows = (rng.normal(size=(4000, 30)) * sizes) @ np.linalg.qr(rng.normal(size=(50, 30)))[0].T
@@ -175,6 +196,16 @@ def test_compare_keeps_the_best_on_validation():
     assert {row["method"] for row in ranking} == {"DL-ROM", "POD-NN", "POD-GPR"}
     assert min(ranking, key=lambda row: row["validation"]["mean"])["method"] == load("run/surrogate.pt").info["method"]
     assert metrics["errors"]["rom"] == ranking[0]["test"]
+
+
+def test_compare_tries_a_local_map_where_the_dense_one_limits():
+    mu = gaussian_filter1d(np.random.default_rng(0).normal(size=(80, 48)), 2)
+    np.savez("a.npz", mu, np.sin(8 * mu))
+    cli("compare --run_dir run --data.inputs a.npz:arr_0 --data.outputs a.npz:arr_1 --trainer.max_steps 120")
+    best, second, _ = read_json("run/metrics.json")["ranking"]
+    assert Path("run/checkpoints/local.ckpt").exists()
+    assert best["method"] == "DL-ROM"
+    assert best["test"]["mean"] < 0.5 * second["test"]["mean"]
 
 
 def test_users_text_stays_text(tmp_path):

@@ -85,7 +85,7 @@ def _set_up_messages() -> None:
     from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
     ours = logging.getLogger("lightning_dlrom")
-    ours.handlers, ours.propagate = [logging.StreamHandler(sys.stdout)], False
+    ours.handlers, ours.propagate = [logging.StreamHandler(sys.stderr)], False
     ours.setLevel(logging.INFO if os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0" else logging.ERROR)
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -8,7 +8,7 @@ from torch import nn
 
 from lightning_dlrom.assessment.advice import Advice
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import Plan
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.nn.bases import Reshape, SquaredNorm
 from lightning_dlrom.nn.networks import Codec, Networks
 from lightning_dlrom.snapshots import Side, Snapshots

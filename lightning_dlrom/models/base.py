@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import torch
@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from lightning_dlrom.assessment.errors import Approximation, norms, on_arrays
 from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.metrics import FieldErrors
+from lightning_dlrom.models.plan import SCHEDULES, CPUSettings, Plan
 from lightning_dlrom.models.sharding import Sharded, gathered, like
 from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.nn.frozen import freeze, thaw
@@ -28,38 +29,6 @@ CHECKPOINT = Format("checkpoint", 1)
 
 Batch = dict[str, Tensor]
 OptimizerCallable = Callable[[Iterable[Any]], Optimizer]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a built model trains unless told otherwise."""
-
-    steps: int
-    batch_size: int
-    lr: float
-    weight_decay: float = 0.0
-    preconditioned: bool = True
-    single_thread: bool = False
-
-
-class _CPUSettings(Callback):
-    """Sets the CPU up for a model's plan while it trains, and puts it back however training ends."""
-
-    threads = 0
-
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self.threads = torch.get_num_threads()
-        # Small networks gain nothing from more threads, and lose much when other runs share the cores.
-        torch.set_num_threads(1 if pl_module.plan.single_thread else self.threads)
-        # Optimiser moments of idle weights decay into denormals, which are slow.
-        torch.set_flush_denormal(True)
-
-    def on_train_end(self, *_: Any) -> None:
-        if self.threads:
-            torch.set_num_threads(self.threads)
-            torch.set_flush_denormal(False)
-
-    on_exception = on_train_end
 
 
 class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
@@ -179,17 +148,14 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.codec.named_buffers("codec")]
 
     def configure_callbacks(self) -> Callback:
-        return _CPUSettings()
+        return CPUSettings()
 
     def configure_optimizers(self) -> Optimizer:
         parameters = [p for p in self.networks.parameters() if p.requires_grad]
         if self.make_optimizer is None:
-            # SOAP needs whole matrices, and pays off on small ones.
-            kind = (
-                SOAP
-                if self.plan.preconditioned and not isinstance(self.trainer.strategy, Sharded)
-                else torch.optim.AdamW
-            )
+            # SOAP needs whole matrices.
+            whole = not isinstance(self.trainer.strategy, Sharded)
+            kind = SOAP if self.plan.preconditioned and whole else torch.optim.AdamW
             optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay)
         else:
             optimizer = self.make_optimizer(parameters)
@@ -214,9 +180,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             # Clocks differ, and every rank must take the same step.
             progress = self.trainer.strategy.broadcast(max(progress, elapsed / max(elapsed + remaining, 1e-9)))
         progress = min(progress, 1.0)
-        decay = {"linear": 1 - progress, "cosine": math.cos(math.pi * progress / 2) ** 2, "constant": 1.0}[
-            self.schedule
-        ]
+        decay = SCHEDULES[self.schedule](progress)
         warm_up = min(1.0, (self.global_step + 1) / 20) if self.make_optimizer is None else 1.0
         for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * decay * warm_up

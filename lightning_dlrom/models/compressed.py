@@ -9,8 +9,8 @@ from torch import nn
 from lightning_dlrom.assessment.advice import Advice
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, Built
-from lightning_dlrom.models.base import Plan
 from lightning_dlrom.models.local import LocalMap
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, is_plenty, ridge
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.dense import Chart, Closure, InverseChart, Leading, SkipMLP

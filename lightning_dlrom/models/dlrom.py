@@ -13,9 +13,10 @@ from lightning_dlrom.assessment.errors import Approximation, on_arrays, projecti
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, FullSpace
-from lightning_dlrom.models.base import Batch, Plan, SurrogateModule
+from lightning_dlrom.models.base import Batch, SurrogateModule
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.loss import Loss
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.nn.networks import Codec, Networks
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.surrogate import Surrogate

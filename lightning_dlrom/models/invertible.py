@@ -11,8 +11,9 @@ from lightning_dlrom.assessment.errors import Approximation, on_arrays, projecti
 from lightning_dlrom.assessment.invertibility import Invertibility
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import Batch, Plan, SurrogateModule
+from lightning_dlrom.models.base import Batch, SurrogateModule
 from lightning_dlrom.models.loss import Loss
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.contractions import Activation, Contractions
 from lightning_dlrom.nn.invertible import (
@@ -108,7 +109,11 @@ class InvertibleOperator(SurrogateModule):
             block.place(modes[:, :1] if isinstance(block, Householder) else modes, space.gram)
         blocks: list[Block] = [*placed, *([MonotoneActivation()] * self.pointwise)]
         norm = SquaredNorm(snapshots.outputs.space.gram, dtype)
-        return norm, Composition(blocks, size).to(dtype), Plan(steps=8000, batch_size=128, lr=1e-2, single_thread=space.size < 1000)
+        return (
+            norm,
+            Composition(blocks, size).to(dtype),
+            Plan(steps=8000, batch_size=128, lr=1e-2, single_thread=space.size < 1000),
+        )
 
     def _check(self, estimate: Invertibility) -> None:
         reachable = (1 - self.layers.delta) ** self.layers.count

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import Plan
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.reduction import Basis
 from lightning_dlrom.nn.bases import Analysis, Channels, reading
 from lightning_dlrom.nn.local import GridMap
@@ -48,13 +48,10 @@ class LocalMap:
             raise InputError(f"All sizes must be at least 1, and the window at least the stride: {self}.")
 
     @classmethod
-    def suited_to(cls, snapshots: Snapshots) -> "LocalMap | None":
-        """A map that reaches across the grid, if the input has too many modes for the snapshots to pin a dense one."""
+    def spanning(cls, snapshots: Snapshots) -> "LocalMap | None":
+        """A map that reaches across the whole grid, if inputs and outputs lie on one."""
         inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
         if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
-            return None
-        modes = snapshots.inputs.unskewed.spectrum(64, scaled=True).rank_for(0.3)
-        if modes < 24 or snapshots.inputs.n_augmented > 200 * modes:
             return None
         grid = inputs[0]
         patches = 64 if len(grid) == 1 else 24 if max(grid) <= 24 else 13
@@ -62,6 +59,14 @@ class LocalMap:
         reach = -(-max(grid) // stride)
         dilations = (*(2**k for k in range(int(np.log2(reach - 1)) + 1)), 1)
         return cls(stride + 2 * -(-stride // 4), stride, 24 if stride == 1 and len(grid) == 2 else 48, 2, dilations)
+
+    @classmethod
+    def suited_to(cls, snapshots: Snapshots) -> "LocalMap | None":
+        """The `spanning` map, if the input has too many modes for the snapshots to pin down a dense one."""
+        if (local := cls.spanning(snapshots)) is None:
+            return None
+        modes = snapshots.inputs.unskewed.spectrum(64, scaled=True).rank_for(0.3)
+        return local if modes >= 24 and snapshots.inputs.n_augmented <= 200 * modes else None
 
     def build(self, snapshots: Snapshots, basis: Basis, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
         """The input's reader, the map from it to the basis's coefficients, and how to train that."""

@@ -102,10 +102,12 @@ def infer(
         true: The true forward map. If given, a few calls measure the surrogate's error, which enters the likelihood.
         exact: Correct the chains with `true` and the noise alone, by delayed acceptance.
         chains: By default 128, or 8 if `exact`.
-        steps: After warm-up; by default 3000, or 300 corrected ones if `exact`.
+        steps: After warm-up; by default 3000, or 300 corrected ones if `exact`, doubled until the chains mix
+            or three times.
         seed: Of all randomness.
         progress: Show a bar.
     """
+    attempts = 1 if steps else 4
     chains, steps = chains or (8 if exact else 128), steps or (300 if exact else 3000)
     if chains < 2 or steps < 8 or (exact and true is None):
         raise InputError(
@@ -142,11 +144,21 @@ def infer(
         )
         for _ in range(steps // 10):
             stepper.step()
-    every = -(-steps // int(np.clip(KEPT_VALUES // (chains * dimension), 8, 500)))
-    draws, accepted = [], torch.zeros(chains)
+    for attempt in range(attempts):
+        draws, acceptance = _sample(stepper, walkers, steps * 2**attempt, progress)
+        posterior = Posterior(draws, reference, corrected, *diagnose(draws, reference), acceptance)
+        # Far from mixed, longer chains will not help either.
+        if posterior.mixed or posterior.rhat > 1.5:
+            break
+    return posterior
+
+
+def _sample(stepper: Chains | DelayedAcceptance, walkers: Chains, steps: int, progress: bool) -> tuple[Array, float]:
+    """Thinned draws by chain, and the share of steps accepted."""
+    every = -(-steps // int(np.clip(KEPT_VALUES // walkers.white.numel(), 8, 500)))
+    draws, accepted = [], torch.zeros(len(walkers.white))
     for step in tqdm(range(steps), "Sampling", disable=not progress, mininterval=0.5):
         accepted += stepper.step()
         if step % every == every - 1:
             draws.append(walkers.xi)
-    stacked = torch.stack(draws, dim=1).numpy()
-    return Posterior(stacked, reference, corrected, *diagnose(stacked, reference), float(accepted.mean() / steps))
+    return torch.stack(draws, dim=1).numpy(), float(accepted.mean() / steps)

@@ -47,7 +47,7 @@ def sobol_indices(
         first += np.array([inner(at_other - centre, change) for change in changes])
         total += np.array([inner(change, change) / 2 for change in changes])
     scale = np.where(variance > 0, variance, 1.0)
-    return {
-        name: {"first": (first / scale)[:, i], "total": (total / scale)[:, i]}
-        for i, name in enumerate(["solution", *quantities])
-    }
+    # Sampling noise can put an estimate outside the range that the true index must lie in.
+    total = (total / scale).clip(0, 1)
+    first = (first / scale).clip(0, total)
+    return {name: {"first": first[:, i], "total": total[:, i]} for i, name in enumerate(["solution", *quantities])}

@@ -2,15 +2,17 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays, projection
+from lightning_dlrom.assessment.summary import Summary
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.compressed import PODNN
+from lightning_dlrom.models.compressed import PODNN, Compressed
 from lightning_dlrom.models.dlrom import DLROM
 from lightning_dlrom.models.gpr import PODGPR
+from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.report import Section, Table
 from lightning_dlrom.report.sections import percent
 from lightning_dlrom.surrogate import Surrogate
@@ -29,9 +31,9 @@ class _Entry:
     validation: Figures
     seconds: float
 
-    @property
-    def error(self) -> float:
-        return float("inf") if self.validation["mean"] is None else self.validation["mean"]
+
+def _error(entry: _Entry) -> float:
+    return float("inf") if entry.validation["mean"] is None else entry.validation["mean"]
 
 
 def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | None:
@@ -47,11 +49,13 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
     if not isinstance(model, DLROM):
         raise InputError("`compare` ranks DL-ROMs against linear methods. Leave out --model_class.")
     with run.open("compare"):
-        rivals = [
-            DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
-            for width in POD_NN_WIDTHS
-        ]
-        entries = [_trained(rival, data, run, number) for number, rival in enumerate([model, *rivals])]
+        roms = [_trained(model, data, run, "last")]
+        if (local := _local_rival(model, roms[0], data)) is not None:
+            roms.append(_trained(local, data, run, "local"))
+        linear = []
+        for width in POD_NN_WIDTHS:
+            rival = DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
+            linear.append(_trained(rival, data, run, f"pod-nn-{width}"))
         if not run.is_main:
             return None
         snapshots, start = data.load(), time.perf_counter()
@@ -59,9 +63,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         surrogate, validation = PODGPR(None if model.requested_dim == "auto" else model.latent_dim).fit(snapshots)
         pod = projection(snapshots.outputs, surrogate.latent_dim)
         gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start)
-        ranked = sorted(
-            [entries[0], min(entries[1:], key=lambda entry: entry.error), gpr], key=lambda entry: entry.error
-        )
+        ranked = sorted([min(roms, key=_error), min(linear, key=_error), gpr], key=_error)
 
         ranking = [_row(entry, data) for entry in ranked]
         rows = [
@@ -78,17 +80,27 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         print("", table, sep="\n")
         for entry in ranked:
             entry.surrogate.save(run.folder / "methods" / f"{entry.surrogate.info['method'].lower()}.pt")
-        best, seconds = ranked[0], sum(entry.seconds for entry in (*entries, gpr))
+        best, seconds = ranked[0], sum(entry.seconds for entry in (*roms, *linear, gpr))
         conclude(
             best.surrogate, best.approximations, data, run, seconds, 0, [section], best.validation, ranking=ranking
         )
         return best.surrogate
 
 
-def _trained(model: DLROM, data: SnapshotDataModule, run: Run, number: int) -> _Entry:
+def _local_rival(model: DLROM, entry: _Entry, data: SnapshotDataModule) -> DLROM | None:
+    """The model with a local map, if the choice was left open and a dense reduced map is what limits it."""
+    architecture, snapshots = model.architecture, data.load()
+    if not isinstance(architecture, Compressed) or architecture.local != "auto" or model.networks.through_encoder:
+        return None
+    local = LocalMap.spanning(snapshots)
+    if local is None or Summary(snapshots, "val", model.latent_dim, entry.approximations).bottleneck != "reduced map":
+        return None
+    return DLROM(model.latent_dim, replace(architecture, local=local), model.loss, steps=model.steps)
+
+
+def _trained(model: DLROM, data: SnapshotDataModule, run: Run, name: str) -> _Entry:
     log.info("Training %s", model.architecture.method)
-    name = "last.ckpt" if number == 0 else f"pod-nn-{number}.ckpt"
-    seconds, _ = train(model, data, run, run.folder / "checkpoints" / name)
+    seconds, _ = train(model, data, run, run.folder / "checkpoints" / f"{name}.ckpt")
     approximations = model.approximations()
     validation = measure(data.load(), "val", {"rom": approximations["rom"]})["rom"]
     return _Entry(model.surrogate(), approximations, validation, seconds)

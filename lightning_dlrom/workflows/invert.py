@@ -52,13 +52,13 @@ def invert(
         exact: Correct the chains with the true solver, by delayed acceptance.
         surrogate_error: Measure the surrogate's error with a few solves, and put it in the likelihood.
         chains: By default 128, or 8 if exact.
-        steps: Of each chain; by default 3000, or 300 true solves if exact.
+        steps: Of each chain; by default 3000, or 300 true solves if exact, and more if they have not mixed.
         classes: Your own network classes that the surrogate holds, each as module:Class.
     """
     rom = opened(surrogate, classes)
     seen = read_observations(observations, rom.output_space, noise, field)
     if seen.assumed:
-        log.warning("No noise was given for some readings: taking 1%% of their root mean square (see --noise).")
+        log.warning("No noise was given for some readings: taking 1% of their root mean square (see --noise).")
     with run.open("invert"), data.solver() as pool:
         data.check(rom)
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
