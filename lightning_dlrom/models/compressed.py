@@ -53,6 +53,9 @@ class Compressed(Architecture):
         # With n ≥ p the solutions lie on a surface that the decoder can follow to any accuracy.
         surface = n >= (snapshots.n_parameters or n + 1)
         basis = self._output_basis(snapshots, n, surface, gain=local is None and has_amplitude(outputs))
+        if local is not None and n >= LARGE_LATENT and self.output_rank is None:
+            # Where a local map is needed, further modes are not a function of the leading ones.
+            basis = basis.truncated(n)
         packer, rank = basis.analysis(torch.float64), basis.spectrum.rank
         y = applied(packer, outputs, "train")
         chart = Chart(y, basis.gain)
@@ -62,6 +65,9 @@ class Compressed(Architecture):
 
         if local is not None:
             reader, reduced_map, plan = local.build(snapshots, basis, dtype)
+            if n < LARGE_LATENT:
+                # The autoencoder limits the error then, and it would only overfit in the time that the map likes.
+                plan = replace(plan, steps=min(plan.steps, 1500))
         else:
             most = self.input_rank or (256 if count >= 3000 else 128)
             reader = input_reader(inputs, most, 0.0 if self.input_rank else 2e-5, dtype)

@@ -47,8 +47,18 @@ def mean(true: Array, paired: Array, replicates: Array, level: float = 0.95) -> 
     share = few / np.maximum(few + many, np.finfo(float).tiny)
     freedom = 1 / (share**2 / (count - 1) + (1 - share) ** 2 / (len(replicates) - 1))
     value, stderr = corrected.mean(axis=0), np.sqrt(few + many)
-    half = stdtrit(freedom, (1 + level) / 2) * stderr
-    return Estimate(value, stderr, value - half, value + half)
+    quantile, tiny = stdtrit(freedom, (1 + level) / 2), np.finfo(float).tiny
+    skew = np.mean(((corrected - value) / np.maximum(stderr, tiny)) ** 3, axis=0) / count**2
+    # A skewed sample tends to miss its long tail, so the interval reaches further on that side.
+    below, above = (np.maximum(quantile, -_hall(-quantile, sign * skew)) for sign in (-1, 1))
+    return Estimate(value, stderr, value - below * stderr, value + above * stderr)
+
+
+def _hall(quantile: Array, skew: Array) -> Array:
+    """A quantile of the t statistic of an estimate with this skewness (Hall 1992), from its symmetric one."""
+    shifted = quantile - skew / 6
+    root = np.cbrt(1 + skew * shifted)
+    return 3 * shifted / (root**2 + root + 1)
 
 
 def _clopper_pearson(hits: int, trials: int, risk: float) -> tuple[float, float]:
