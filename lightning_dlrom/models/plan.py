@@ -53,4 +53,5 @@ class CPUSettings(Callback):
             torch.set_num_threads(self.threads)
             torch.set_flush_denormal(False)
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.on_train_end()
