@@ -14,7 +14,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-BLOCK = re.compile(r'^```(python|bash)(?: title="(.+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(python|bash)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [path for path in sorted((ROOT / "docs").glob("*.md")) if BLOCK.search(path.read_text())]
 
 
