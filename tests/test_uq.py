@@ -9,6 +9,7 @@ from lightning_dlrom import load
 from lightning_dlrom.data.observations import read_observations
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.fields import GaussianField, draw
+from lightning_dlrom.fields.vecchia import conditional_sampler
 from lightning_dlrom.nn.samplers import SeriesSampler, UniformSampler
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.spaces.meshes import unit_square
@@ -73,9 +74,11 @@ def test_sobol_indices_of_the_ishigami_function():
         assert found["total"] == pytest.approx([0.558, 0.442, 0.244], abs=0.025)
 
 
-def test_reduced_coordinates_are_exact(fitted):
-    rom = load(fitted[0] / "surrogate.pt")
-    reduced = ReducedMap.of(rom, GaussianField(mean=0.2).sampler(rom.input_space))
+@pytest.mark.parametrize("series", [True, False])
+def test_reduced_coordinates_are_exact(fitted, series):
+    rom, law = load(fitted[0] / "surrogate.pt"), GaussianField(mean=0.2)
+    conditional = conditional_sampler(law.kernel, rom.input_space.coordinates, np.full(81, 0.2))
+    reduced = ReducedMap.of(rom, law.sampler(rom.input_space) if series else conditional)
     xi = np.random.default_rng(0).normal(size=(5, reduced.sampler.dimension))
     assert reduced.expand(reduced.reduced(xi)) == pytest.approx(rom(reduced.inputs(xi), check=False), abs=2e-5)
 

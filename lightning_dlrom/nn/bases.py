@@ -52,13 +52,16 @@ class Analysis(_Basis):
             field = (field - self.offset) / self.unit
         return functional.linear(field.to(self.weight.dtype), self.weight, self.bias)
 
-    def after(self, terms: Tensor, mean: Tensor) -> "Analysis":
-        """This map of mean + ξ · terms, as one map of ξ."""
+    def after(self, affine: nn.Module, dimension: int) -> "Analysis":
+        """This map of affine(ξ), as one map of ξ. One backward pass through `affine` gives its matrix."""
+        weight, zero = self.weight.double(), torch.zeros(len(self.weight), dimension, dtype=torch.float64)
+        field = affine(zero.requires_grad_())
         if self.offset is not None and self.unit is not None:
-            terms, mean = terms / self.unit, (mean - self.offset) / self.unit
-        weight = self.weight.double()
-        joined = Analysis((terms @ weight.T).numpy(), [0.0] * len(terms), [1.0] * len(terms), self.weight.dtype)
-        joined.bias = (weight @ mean + self.bias).to(self.bias)
+            field = (field - self.offset) / self.unit
+        values = (field * weight).sum(dim=1)
+        matrix = torch.autograd.grad(values.sum(), zero)[0]
+        joined = Analysis(matrix.T.numpy(), np.zeros(dimension), np.ones(dimension), self.weight.dtype)
+        joined.bias = (values.detach() + self.bias).to(self.bias)
         return joined
 
 

@@ -12,7 +12,7 @@ from scipy.stats.qmc import Sobol
 from torch import Tensor, nn
 
 from lightning_dlrom.nn.bases import Analysis, Synthesis
-from lightning_dlrom.nn.samplers import Sampler, SeriesSampler
+from lightning_dlrom.nn.samplers import ConditionalSampler, Sampler, SeriesSampler
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
 
@@ -57,9 +57,10 @@ class ReducedMap:
         if isinstance(last := layers[-1], Synthesis):
             basis, offset = last.affine()
             layers, width = layers[:-1], max(size, len(basis))
-        if isinstance(sampler, SeriesSampler) and isinstance(first := layers[0], Analysis) and basis is not None:
+        affine = isinstance(sampler, SeriesSampler | ConditionalSampler)
+        if affine and isinstance(first := layers[0], Analysis) and basis is not None:
             # Two linear maps with the mesh between them are one small one.
-            layers[0], width = first.after(sampler.terms, sampler.mean), max(sampler.dimension, len(basis))
+            layers[0], width = first.after(sampler, sampler.dimension), max(sampler.dimension, len(basis))
         else:
             layers.insert(0, sampler)
         return cls(nn.Sequential(*layers), sampler, basis, offset, max(width, 256))
