@@ -117,7 +117,7 @@ def test_the_best_weights_are_kept_and_checkpoints_hold_them():
     start = DLROM(3)
     start.build(data)
     # Gradient ascent: every step is worse than the start.
-    model = DLROM(3, optimizer=lambda parameters: torch.optim.SGD(parameters, 1e-4, maximize=True))
+    model = DLROM(3, Compressed(kernel=False), optimizer=lambda weights: torch.optim.SGD(weights, 1e-4, maximize=True))
     trained(model, data, 20).trainer.save_checkpoint("last.ckpt")
     assert "state_dict" in torch.load("last.ckpt", weights_only=True)
     mu = torch.from_numpy(bumps()[0])

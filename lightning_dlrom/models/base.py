@@ -25,7 +25,7 @@ from lightning_dlrom.spaces import Array
 from lightning_dlrom.storage import Format, map_leaves
 from lightning_dlrom.surrogate import Surrogate
 
-CHECKPOINT = Format("checkpoint", 1)
+CHECKPOINT = Format("checkpoint", 2)
 
 Batch = dict[str, Tensor]
 OptimizerCallable = Callable[[Iterable[Any]], Optimizer]
@@ -43,6 +43,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     Attributes:
         codec: Fixed maps between physical units and the networks.
         networks: All that is trained.
+        finish: What `finishing` gave for the present weights; None while they train.
     """
 
     codec: Any
@@ -62,6 +63,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self.lr, self.make_optimizer, self.schedule, self.steps = lr, optimizer, schedule, steps
         self.batches_seen, self.progress = 0, 0.0
         self.snapshots: Snapshots | None = None
+        self.finish: Any = None
         self._identity: dict[str, Any] | None = None
         self._best: dict[str, Any] = {}
         self._last: Batch | None = None
@@ -97,6 +99,10 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     @abstractmethod
     def surrogate(self) -> Surrogate:
         """The trained model on the CPU, calibrated and ready to save."""
+
+    def finishing(self, networks: Any) -> nn.Module | None:
+        """What a closed-form step adds to the best networks, of which this gets a copy on the CPU."""
+        return None
 
     def build(self, data: Any, precision: object = "32-true") -> None:
         """Fit the bases and make the networks, unless that is done. The Trainer calls this."""
@@ -156,7 +162,8 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             # SOAP needs whole matrices.
             whole = not isinstance(self.trainer.strategy, Sharded)
             kind = SOAP if self.plan.preconditioned and whole else torch.optim.AdamW
-            optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay)
+            betas: dict[str, Any] = {"betas": self.plan.betas} if self.plan.betas else {}
+            optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay, **betas)
         else:
             optimizer = self.make_optimizer(parameters)
         self._peaks = [self.lr or group["lr"] for group in optimizer.param_groups]
@@ -164,6 +171,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         return optimizer
 
     def on_train_start(self) -> None:
+        self.finish = None
         if self._last is not None:
             self._set_weights(self._last)
             self._last = None
@@ -280,10 +288,26 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         blew_up = self._history.get("peak", 0.0) > 100 * max(self._history.get("first", 0.0), 1.0)
         if blew_up and error > 2 * self._best["error"]:
             raise self._diverged(f"the loss rose to {self._history['peak']:.3g} and did not recover")
+        self._finish_best()
         self._last = self._weights()
         if isinstance(self.trainer.strategy, Sharded):
             self.networks = thaw(self._frozen_networks(), self._own_classes())
         self._set_weights(self._best["weights"])
+        self._take_finish()
+
+    def _finish_best(self) -> None:
+        # It is kept with the best weights, so better ones discard it.
+        if "finish" not in self._best:
+            networks = self._copied(self._frozen_networks())
+            networks.load_state_dict(self._best["weights"])
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                finish = self.finishing(networks)
+            self._best["finish"] = None if finish is None else freeze(finish)
+
+    def _take_finish(self) -> None:
+        # Not a submodule: checkpoints from before the end of training have none.
+        frozen = self._best.get("finish")
+        vars(self)["finish"] = frozen and thaw(frozen)
 
     def _frozen_networks(self) -> dict[str, Any]:
         return gathered(freeze(self.networks))
@@ -305,6 +329,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         # Lightning calls callbacks first, so their last checkpoint comes before the last validation.
         if self.trainer.fit_loop.done and hasattr(self, "_val_batches"):
             self._validate()
+            self._finish_best()
         checkpoint["state_dict"] = gathered(dict(checkpoint["state_dict"]))
         checkpoint["dlrom"] = {
             "codec": freeze(self.codec),
@@ -326,6 +351,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self.codec, self.networks = thaw(state["codec"]), thaw(state["networks"], self._own_classes())
         self.plan, self.batches_seen = Plan(**state["plan"]), state["batches_seen"]
         self._best, self._history = state["best"], state["history"]
+        self._take_finish()
         # Everything but further training uses the best weights; `on_train_start` puts the last ones back.
         self._last = map_leaves(state["last"] or self.networks.state_dict(), Tensor, Tensor.clone)
         best = self._best.get("weights", {})
@@ -340,7 +366,9 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     def copy_of(self, *layers: nn.Module) -> nn.Sequential:
         """The layers in sequence, copied to the CPU, with nested sequences flattened for speed."""
         flat = [part for layer in layers for part in (layer if type(layer) is nn.Sequential else [layer])]
-        frozen = map_leaves(freeze(nn.Sequential(*flat)), Tensor, lambda tensor: tensor.detach().cpu().clone())
-        copy = thaw(frozen, self._own_classes())
-        assert isinstance(copy, nn.Sequential)
-        return copy.eval()
+        return self._copied(freeze(nn.Sequential(*flat)))
+
+    def _copied(self, frozen: dict[str, Any]) -> Any:
+        return thaw(
+            map_leaves(frozen, Tensor, lambda tensor: tensor.detach().cpu().clone()), self._own_classes()
+        ).eval()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_dlrom.assessment.advice import Advice
 from lightning_dlrom.errors import InputError
@@ -14,13 +14,19 @@ from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, is_plenty, ridge
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.dense import Chart, Closure, InverseChart, Leading, SkipMLP
+from lightning_dlrom.nn.local import Beside, DenseAndLocal
 from lightning_dlrom.nn.networks import Codec, Networks
-from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.snapshots import Side, Snapshots
 
 # From this n on a trained encoder gains next to nothing, so it stays the POD projection.
 LARGE_LATENT = 40
 # Few parameters that need more modes than this move a sharp feature. Their decoder starts wide and sharp.
 SHARP_RANK = 192
+
+Pair = tuple[Tensor, Tensor]
+"""Values on the training and validation splits."""
+Phi = tuple[nn.Module, nn.Module, Plan]
+"""The input's reader, the network after it, and how to train that."""
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Compressed(Architecture):
         input_rank: Modes of the input; by default from its tail, and at most 256.
         output_rank: Modes that the decoder ends in; by default from the output's tail.
         local: A reduced map that is shared along a grid. "auto" takes one where a dense map would overfit.
+        kernel: Whether a fit ends with a kernel correction of the reduced map, where that clearly helps.
     """
 
     width: int | None = None
@@ -42,52 +49,79 @@ class Compressed(Architecture):
     input_rank: int | None = None
     output_rank: int | None = None
     local: LocalMap | Literal["auto"] | None = "auto"
+    kernel: bool = True
 
     def __post_init__(self) -> None:
         if any(size is not None and size < 1 for size in (self.width, self.depth, self.input_rank, self.output_rank)):
             raise InputError(f"Widths, depths and ranks must be at least 1: {self}.")
 
     def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
-        inputs, outputs, n = snapshots.inputs, snapshots.outputs, latent_dim
-        local = LocalMap.suited_to(snapshots) if self.local == "auto" else self.local
+        outputs, n = snapshots.outputs, latent_dim
+        local = LocalMap.suited_to(snapshots, n >= LARGE_LATENT) if self.local == "auto" else self.local
         # With n ≥ p the solutions lie on a surface that the decoder can follow to any accuracy.
         surface = n >= (snapshots.n_parameters or n + 1)
-        basis = self._output_basis(snapshots, n, surface, gain=local is None and has_amplitude(outputs))
+        charted = local is None or local.spectral > 0
+        basis = self._output_basis(snapshots, n, surface, gain=charted and has_amplitude(outputs))
         if local is not None and n >= LARGE_LATENT and self.output_rank is None:
             # Where a local map is needed, further modes are not a function of the leading ones.
             basis = basis.truncated(n)
-        packer, rank = basis.analysis(torch.float64), basis.spectrum.rank
+        packer = basis.analysis(torch.float64)
         y = applied(packer, outputs, "train")
         chart = Chart(y, basis.gain)
-        count = inputs.n_augmented
-        encoding, decoding = self._autoencoder(n, rank, surface)
+        encoding, decoding = self._autoencoder(n, basis.spectrum.rank, surface)
         encoder, decoder = nn.Sequential(chart, *encoding), nn.Sequential(decoding, InverseChart(chart))
+        targets = chart(y), chart(applied(packer, outputs, "val"))
 
-        if local is not None:
-            reader, reduced_map, plan = local.build(snapshots, basis, dtype)
-            if n < LARGE_LATENT:
-                # The autoencoder limits the error then, and it would only overfit in the time that the map likes.
-                plan = replace(plan, steps=min(plan.steps, 1500))
-        else:
-            most = self.input_rank or (256 if count >= 3000 else 128)
-            reader = input_reader(inputs, most, 0.0 if self.input_rank else 2e-5, dtype)
-            x = applied(reader, inputs, "train")
-            held = applied(reader, inputs, "val"), Leading(n)(chart(applied(packer, outputs, "val")))
-            plenty = is_plenty(inputs, x.shape[1])
-            # The last hidden layer must be wider than the n outputs that it has to span.
-            width = self.width or (160 if n >= 96 else 64 if n < LARGE_LATENT and (plenty or surface) else 128)
-            reduced_map = SkipMLP(x.shape[1], n, [width] * self.depth)
-            reduced_map.start_as(*ridge(x, Leading(n)(chart(y)), *held))
-            steps = min(6000 if plenty else 5000, max(1500, 6 * count))
-            plan = Plan(steps, batch_size=256 if count > 8000 else 128, lr=5e-3, weight_decay=0.0 if plenty else 0.1)
+        reduced_map: nn.Module
+        if local is None:
+            reader, reduced_map, plan = self._dense(snapshots.inputs, n, surface, targets, dtype)
             small = sum(p.numel() for part in (encoder, decoder, reduced_map) for p in part.parameters()) < 80_000
             plan = replace(plan, single_thread=small)
+        elif local.spectral:
+            reader, reduced_map, plan = self._dense_and_local(snapshots, local, basis, chart, targets, dtype)
+        else:
+            reader, reduced_map, plan = *local.build(snapshots, basis, dtype), local.plan(outputs.n_augmented)
+        if local is not None and n < LARGE_LATENT:
+            # The autoencoder limits the error then, and it would only overfit in the time that the map likes.
+            plan = replace(plan, steps=min(plan.steps, 1500))
         networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
         return (
             Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset),
             networks.to(dtype),
-            plan,
+            plan if self.kernel else replace(plan, kernel_features=0),
         )
+
+    def _features(self, inputs: Side, dtype: torch.dtype) -> tuple[nn.Module, Pair]:
+        """The input's reader, and its values on the training and validation splits."""
+        most = self.input_rank or (256 if inputs.n_augmented >= 3000 else 128)
+        reader = input_reader(inputs, most, 0.0 if self.input_rank else 2e-5, dtype)
+        return reader, (applied(reader, inputs, "train"), applied(reader, inputs, "val"))
+
+    def _dense(self, inputs: Side, n: int, surface: bool, targets: Pair, dtype: torch.dtype) -> Phi:
+        reader, x = self._features(inputs, dtype)
+        features, count = x[0].shape[1], inputs.n_augmented
+        plenty = is_plenty(inputs, features)
+        # The last hidden layer must be wider than the n outputs that it has to span.
+        width = self.width or (160 if n >= 96 else 64 if n < LARGE_LATENT and (plenty or surface) else 128)
+        steps, size = min(6000 if plenty else 5000, max(1500, 6 * count)), 256 if count > 8000 else 128
+        plan = Plan(steps, size, lr=5e-3, weight_decay=0.0 if plenty else 0.1, kernel_features=features)
+        return reader, _from_least_squares(x, targets, features, n, [width] * self.depth), plan
+
+    def _dense_and_local(
+        self, snapshots: Snapshots, local: LocalMap, basis: Basis, chart: Chart, targets: Pair, dtype: torch.dtype
+    ) -> Phi:
+        """The dense map takes what the input's few large modes do, which leaves the detail to the local one."""
+        reader, x = self._features(snapshots.inputs, dtype)
+        features, rank = x[0].shape[1], basis.spectrum.rank
+        # The local map's learning rate is high for a dense one, whose steps are scaled down to match.
+        inverse = InverseChart(chart)
+        inverse.scale /= 5
+        seen = min(features, 24)
+        dense = _from_least_squares(x, (5 * targets[0], 5 * targets[1]), seen, min(rank, 48), [64, 64])
+        channels, shared = local.build(snapshots, basis, dtype, inverse.scale.numpy())
+        both = DenseAndLocal(nn.Sequential(Leading(seen), dense, Leading(rank)), shared, features)
+        plan = replace(local.plan(snapshots.inputs.n_augmented), kernel_features=features)
+        return Beside(reader, channels), nn.Sequential(both, inverse), plan
 
     def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
         if self.output_rank is not None:
@@ -116,9 +150,19 @@ class Compressed(Architecture):
         return [Leading(seen), encoder], decoder
 
 
+def _from_least_squares(x: Pair, targets: Pair, inputs: int, outputs: int, widths: list[int]) -> SkipMLP:
+    """A network between the leading features and the leading targets that starts as their ridge regression."""
+    network = SkipMLP(inputs, outputs, widths)
+    train, val = ((Leading(inputs)(a), Leading(outputs)(b)) for a, b in zip(x, targets, strict=True))
+    network.start_as(*ridge(*train, *val))
+    return network
+
+
 @dataclass
 class PODNN(Compressed):
     """POD-NN (Hesthaven and Ubbiali 2018): a network to the coefficients of n POD modes, and no more decoder."""
+
+    kernel: bool = False
 
     method = "POD-NN"
 

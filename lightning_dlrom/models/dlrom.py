@@ -15,6 +15,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, FullSpace
 from lightning_dlrom.models.base import Batch, SurrogateModule
 from lightning_dlrom.models.compressed import Compressed
+from lightning_dlrom.models.correction import correction
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.nn.networks import Codec, Networks
@@ -138,12 +139,24 @@ class DLROM(SurrogateModule):
 
     def error_norms(self, batch: Batch) -> Batch:
         rom, autoencoder, _ = self.networks(batch["mu"], batch["y"])
+        if self.finish is not None:
+            rom = self.networks.squared_norm(self.networks.decoder(self._phi(batch["mu"])) - batch["y"])
         errors = {"rom": (rom + batch["outside"]).sqrt(), "autoencoder": (autoencoder + batch["outside"]).sqrt()}
         return errors if self.loss.rom or self.loss.latent else {"autoencoder": errors["autoencoder"]}
 
+    def finishing(self, networks: Networks) -> nn.Module | None:
+        if not (self.plan.kernel_features and (self.loss.rom or self.loss.latent)):
+            return None
+        train, val = self.trainer.train_dataloader, self.encode(self._trained_snapshots(), "val")
+        return correction(networks, self.plan.kernel_features, train.tensors, val)  # type: ignore[union-attr]
+
+    @property
+    def _phi(self) -> nn.Module:
+        return self.networks.phi if self.finish is None else self.finish.to(self.device).around(self.networks.phi)
+
     def forward(self, mu: Tensor) -> Tensor:
         """Flat solutions for a batch of inputs, in physical units."""
-        return nn.Sequential(self.codec.reader, *self.networks.rom, self.codec.writer)(mu.flatten(1))
+        return nn.Sequential(self.codec.reader, self._phi, self.networks.decoder, self.codec.writer)(mu.flatten(1))
 
     def reconstruct(self, u: Tensor) -> Tensor:
         """Ψ(Ψ′(u)) for a batch of solutions, in physical units."""
@@ -160,7 +173,7 @@ class DLROM(SurrogateModule):
         }
 
     def surrogate(self) -> Surrogate:
-        network = self.copy_of(self.codec.reader, *self.networks.rom, self.codec.writer)
+        network = self.copy_of(self.codec.reader, self._phi, self.networks.decoder, self.codec.writer)
         return calibrated(
             network, self._trained_snapshots(), method=self.architecture.method, latent_dim=self.latent_dim
         )

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.errors import Figures, measure, on_arrays
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader
+from lightning_dlrom.models.regression import cholesky
 from lightning_dlrom.nn.dense import Chart, InverseChart
 from lightning_dlrom.nn.kernels import FAMILIES, GaussianProcess
 from lightning_dlrom.snapshots import Snapshots
@@ -72,17 +73,6 @@ class PODGPR:
             yield process, _maximise_likelihood(process, x, targets)
 
 
-def _factor(process: GaussianProcess, noise: Tensor | float, x: Tensor) -> Tensor:
-    """The Cholesky factor of the kernel matrix, with as little more noise as round-off demands."""
-    matrix = process.covariance(x, x)
-    unit = torch.eye(len(x), dtype=x.dtype)
-    for floor in (1e-14, 1e-12, 1e-10, 1e-8, 1e-4):
-        factor, failed = torch.linalg.cholesky_ex(matrix + (noise + floor * matrix.diagonal().mean()) * unit)
-        if not failed:
-            break
-    return factor
-
-
 def _maximise_likelihood(process: GaussianProcess, x: Tensor, targets: Tensor) -> float:
     """Fit the process's hyperparameters in place, and return its noise variance."""
     count, separate = x.shape[1], min(x.shape[1], MAX_SEPARATE)
@@ -101,7 +91,7 @@ def _maximise_likelihood(process: GaussianProcess, x: Tensor, targets: Tensor) -
         assign(point)
         noise = point[-1].exp()
         with torch.no_grad():
-            factor = _factor(process, noise, x)
+            factor = cholesky(process.covariance(x, x), noise)
             inverse = torch.cholesky_inverse(factor)
             solved = torch.cholesky_solve(targets, factor)
             misfit = (targets * solved).sum() + 1e-300
@@ -123,7 +113,7 @@ def _maximise_likelihood(process: GaussianProcess, x: Tensor, targets: Tensor) -
 
 
 def _condition(process: GaussianProcess, noise: float, x: Tensor, targets: Tensor) -> Tensor:
-    factor = _factor(process, noise, x)
+    factor = cholesky(process.covariance(x, x), noise)
     process.centres, process.weights = x, torch.cholesky_solve(targets, factor)
     return factor
 

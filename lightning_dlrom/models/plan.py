@@ -26,6 +26,8 @@ class Plan:
         weight_decay: Decoupled.
         preconditioned: Whether the optimiser is SOAP, which pays off on small matrices, or AdamW.
         single_thread: Whether to train on one CPU thread.
+        betas: The optimiser's decay rates, if not its own.
+        kernel_features: How many of the reduced map's leading inputs a kernel may correct it from.
     """
 
     steps: int
@@ -34,6 +36,8 @@ class Plan:
     weight_decay: float = 0.0
     preconditioned: bool = True
     single_thread: bool = False
+    betas: tuple[float, float] | None = None
+    kernel_features: int = 0
 
 
 class CPUSettings(Callback):

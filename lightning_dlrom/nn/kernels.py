@@ -1,12 +1,24 @@
-"""The predictor of Gaussian process regression."""
+"""The predictors of kernel regression."""
+
+from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 FAMILIES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
+# Rows of a kernel matrix that are formed at once, so that a large batch needs little memory.
+BLOCK_ROWS = 128
 
 
-class GaussianProcess(nn.Module):
+class _Float64(nn.Module):
+    """Moves between devices, but stays in float64: a kernel's large weights cancel in their sum."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(lambda x: moved if (moved := fn(x)).dtype == x.dtype else x.to(moved.device), recurse)
+
+
+class GaussianProcess(_Float64):
     """x ↦ k(x, centres) · weights, for k = ρ(|w(x) − w(y)|) + a·(1 + x·y), in float64.
 
     The warp w(x) = s · asinh(b (x − c)) / b gives each feature its own length, and can act like a logarithm.
@@ -47,6 +59,72 @@ class GaussianProcess(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.covariance(x.to(self.centres.dtype), self.centres) @ self.weights
+
+
+class KernelSum(_Float64):
+    """x ↦ Σᵢ weightsᵢ / √(1 + |(x − centresᵢ) metric|²) + x · linear. Entries of x beyond the metric's are ignored."""
+
+    metric: Tensor
+    slopes: Tensor
+    levels: Tensor
+    weights: Tensor
+    linear: Tensor
+
+    def __init__(self, metric: Tensor, centres: Tensor, weights: Tensor, linear: Tensor) -> None:
+        super().__init__()
+        points = centres @ metric
+        expanded = {"slopes": -2 * points.T, "levels": 1 + points.square().sum(dim=1)}
+        for name, tensor in {"metric": metric, **expanded, "weights": weights, "linear": linear}.items():
+            self.register_buffer(name, tensor.double().contiguous())
+
+    def kernel(self, x: Tensor) -> Tensor:
+        """The inverse multiquadric between each float64 row and each centre."""
+        points = x @ self.metric
+        return torch.addmm(self.levels, points, self.slopes).add_(points.square().sum(dim=1, keepdim=True)).rsqrt_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_exporting() and len(x) > BLOCK_ROWS:
+            return torch.cat([self(block) for block in x.split(BLOCK_ROWS)])
+        wide = x[:, : len(self.metric)].double()
+        return torch.addmm(wide @ self.linear, self.kernel(wide), self.weights).to(x.dtype)
+
+
+class BilinearKernelSum(KernelSum):
+    """A `KernelSum` whose kernel also has the term (x metric · centreᵢ metric) (guess(x) · stateᵢ).
+
+    Where a PDE is linear in its solution, that solution is a bilinear function of itself and the coefficient,
+    which takes fewer samples to learn than its power series. A plain sum supplies the guess at it.
+    """
+
+    guess_weights: Tensor
+    guess_linear: Tensor
+    states: Tensor
+
+    def __init__(self, guess: KernelSum, centres: Tensor, states: Tensor, weights: Tensor, linear: Tensor) -> None:
+        super().__init__(guess.metric, centres, weights, linear)
+        self.register_buffer("guess_weights", guess.weights)
+        self.register_buffer("guess_linear", guess.linear)
+        self.register_buffer("states", (states.T / -2).contiguous())
+
+    def kernel(self, x: Tensor) -> Tensor:
+        plain = super().kernel(x)
+        guess = torch.addmm(x @ self.guess_linear, plain, self.guess_weights)
+        return plain.addcmul(x @ self.metric @ self.slopes, guess @ self.states)
+
+
+class Corrected(nn.Module):
+    """x ↦ share · network(x) + correction(x)."""
+
+    def __init__(self, network: nn.Module, share: float, correction: nn.Module) -> None:
+        super().__init__()
+        self.network, self.share, self.correction = network, share, correction
+
+    def around(self, network: nn.Module) -> nn.Module:
+        """The same correction of another network. One with no share is left out."""
+        return Corrected(network, self.share, self.correction) if self.share else self.correction
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.correction(x).add(self.network(x), alpha=self.share)
 
 
 def _asinh(x: Tensor) -> Tensor:

@@ -53,9 +53,9 @@ class Networks(nn.Module):
         self.squared_norm, self.latent_dim, self.through_encoder = squared_norm, latent_dim, through_encoder
 
     @property
-    def rom(self) -> list[nn.Module]:
-        """The layers of Ψ∘φ, in order."""
-        return [self.reduced_map, *([self.encoder] if self.through_encoder else []), self.decoder]
+    def phi(self) -> nn.Module:
+        """All of φ: the input to n numbers."""
+        return nn.Sequential(self.reduced_map, self.encoder) if self.through_encoder else self.reduced_map
 
     def forward(self, mu: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """‖y − Ψ(φ(μ))‖², ‖y − Ψ(Ψ′(y))‖² and |Ψ′(y) − φ(μ)|² of each sample.
