@@ -46,7 +46,7 @@ def kernel_ridge(
     mu, u = training_arrays(snapshots)
     features, basis = (
         _features(snapshots, mu, rank, power),
-        PCA(min(192, *u.shape), svd_solver="randomized", random_state=0),
+        PCA(min(256, *u.shape), svd_solver="randomized", random_state=0),
     )
     with warnings.catch_warnings(action="ignore"):
         model = KernelRidge(alpha=alpha, kernel="rbf", gamma=gamma).fit(features(mu), basis.fit_transform(u))
@@ -58,7 +58,7 @@ def _ezyrb(snapshots: Snapshots, rank: int, power: float, approximation: Any) ->
 
     mu, u = training_arrays(snapshots)
     features, unit = _features(snapshots, mu, rank, power), u.std()
-    reduction = POD("randomized_svd", rank=min(192, *u.shape)) if min(u.shape) > 500 else POD("svd", rank=-1)
+    reduction = POD("randomized_svd", rank=min(256, *u.shape)) if min(u.shape) > 500 else POD("svd", rank=-1)
     with warnings.catch_warnings(action="ignore"):
         rom = ReducedOrderModel(Database(features(mu), u / unit), reduction, approximation).fit()
     return lambda rows: unit * np.asarray(rom.predict(features(rows))).reshape(len(rows), -1)
@@ -71,12 +71,15 @@ def ezyrb_rbf(snapshots: Snapshots, seconds: float, rank: int = 32, power: float
     return _ezyrb(snapshots, rank, power, RBF(**options))
 
 
-def ezyrb_gpr(snapshots: Snapshots, seconds: float, rank: int, length: float, nu: float) -> Predictor:
+def ezyrb_gpr(
+    snapshots: Snapshots, seconds: float, rank: int, power: float, length: float, nu: float, noise: float
+) -> Predictor:
     """EZyRB's POD with Gaussian process regression. The search sets the length: its own optimiser takes minutes."""
     from ezyrb import GPR
-    from sklearn.gaussian_process.kernels import Matern
+    from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
-    return _ezyrb(snapshots, rank, 0.0, GPR(Matern(length, "fixed", nu), optimization_restart=0))
+    kernel = Matern(length, "fixed", nu) + WhiteKernel(noise, "fixed")
+    return _ezyrb(snapshots, rank, power, GPR(kernel, optimization_restart=0))
 
 
 def pymor(snapshots: Snapshots, seconds: float, rank: int, length: float, centres: int) -> Predictor:
@@ -138,23 +141,31 @@ def _grid(**choices: list[Any]) -> list[Setting]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-# Kernel peers are searched one option at a time from the first value of each; FNO over a list.
+# Kernel peers are searched by steps along these lists, from the middle of each; FNO over a list of settings.
+FEATURES = {"rank": [16, 32, 64, 128, 256], "power": [-0.15, 0.0, 0.15, 0.3, 0.5]}
 CHOICES: dict[str, tuple[Callable[..., Predictor], dict[str, list[Any]]]] = {
     "POD + kernel ridge": (
         kernel_ridge,
-        {"gamma": [0.1, 0.02, 0.4], "alpha": [1e-6, 1e-10, 1e-3], "rank": [32, 16, 128], "power": [0.0, 0.3]},
+        {
+            "gamma": [0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 1.0],
+            "alpha": [1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2],
+            **FEATURES,
+        },
     ),
     "EZyRB POD-RBF": (
         ezyrb_rbf,
         {
-            "kernel": ["thin_plate_spline", "cubic", "gaussian"],
-            "epsilon": [0.3],
-            "smooth": [1e-7],
-            "rank": [32, 16, 128],
+            "kernel": ["thin_plate_spline", "cubic", "multiquadric", "inverse_multiquadric", "gaussian"],
+            "epsilon": [0.05, 0.1, 0.2, 0.3, 0.6],
+            "smooth": [1e-11, 1e-9, 1e-7, 1e-5, 1e-3],
+            **FEATURES,
         },
     ),
-    "EZyRB POD-GPR": (ezyrb_gpr, {"nu": [2.5, np.inf], "length": [3.0, 8.0], "rank": [32, 128]}),
-    "pyMOR": (pymor, {"length": [2.0, 5.0], "rank": [32, 128], "centres": [300]}),
+    "EZyRB POD-GPR": (
+        ezyrb_gpr,
+        {"nu": [1.5, 2.5, np.inf], "length": [2, 3, 5, 8, 15, 30, 60], "noise": [1e-12, 1e-8, 1e-6, 1e-4], **FEATURES},
+    ),
+    "pyMOR": (pymor, {"length": [2.0, 5.0, 12.0], "rank": [32, 128], "centres": [300]}),
 }
 FNO_SETTINGS = _grid(width=[12], modes=[12], batch=[4], lr=[1e-2, 3e-3]) + _grid(
     width=[24], modes=[24], batch=[8], lr=[1e-2]

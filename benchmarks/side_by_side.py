@@ -9,6 +9,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,10 @@ from lightning_dlrom import figures
 from lightning_dlrom.snapshots import Side, Snapshots
 
 # n is free, as the peers' ranks are, except on Darcy. These were chosen on the first seed's validation split.
-LATENT_DIMS = {"darcy": 16, "rough": 128, "burgers": 128, "elasticity": 48, "heat": 64, "two-phase": 256}
+LATENT_DIMS = {"darcy": 16, "rough": 256, "burgers": 128, "elasticity": 96, "heat": 128, "two-phase": 256}
+DARCY_FREE = 48
+HAVE_PAPER_NETWORKS = ("darcy", "rough", "burgers")
+BRIEF_SECONDS = 1.0
 
 
 def fresh(snapshots: Snapshots, symmetries: bool) -> Snapshots:
@@ -33,14 +38,22 @@ def fresh(snapshots: Snapshots, symmetries: bool) -> Snapshots:
 
 
 def searched(error: Callable[[Setting], float], choices: dict[str, list[Any]]) -> Setting:
-    """Try each option's other values in turn, keeping what helps."""
-    best = {key: values[0] for key, values in choices.items()}
-    lowest = error(best)
-    for key, values in choices.items():
-        for value in values[1:]:
-            if (found := error({**best, key: value})) < lowest:
-                best, lowest = {**best, key: value}, found
-    return best
+    """Step each option along its list while that helps, and go round again until no step does."""
+
+    def setting(place: tuple[int, ...]) -> Setting:
+        return {key: values[i] for (key, values), i in zip(choices.items(), place, strict=True)}
+
+    at = cache(lambda place: error(setting(place)))
+    best, before = tuple((len(values) - 1) // 2 for values in choices.values()), None
+    while best != before:
+        before = best
+        for (axis, values), step in product(enumerate(choices.values()), (1, -1)):
+            while 0 <= best[axis] + step < len(values):
+                trial = (*best[:axis], best[axis] + step, *best[axis + 1 :])
+                if not at(trial) < 0.99 * at(best):
+                    break
+                best = trial
+    return setting(best)
 
 
 def tune(snapshots: Snapshots, figure: str, seconds: float) -> dict[str, tuple[Callable[..., Any], Setting]]:
@@ -61,13 +74,11 @@ def tune(snapshots: Snapshots, figure: str, seconds: float) -> dict[str, tuple[C
     return tuned
 
 
-def ours(line: str, data: Any, snapshots: Snapshots, seconds: float) -> tuple[Callable[..., Any], float]:
-    """A fit that takes about `seconds` in all."""
+def ours(line: str, data: Any, snapshots: Snapshots, training: float) -> tuple[Callable[..., Any], float]:
+    """A fit whose steps take so many seconds, and the seconds that all of it took."""
     model, _, options = configured(line)
     data._loaded, start = snapshots, time.perf_counter()
-    model.build(data)
-    left = max(1.0, seconds - 1.3 * (time.perf_counter() - start))
-    timed_fit(model, data, options, max_time={"seconds": left})
+    timed_fit(model, data, options, max_time={"seconds": training})
     rom = model.surrogate()
     return rom, time.perf_counter() - start
 
@@ -94,20 +105,30 @@ def run(name: str, seconds: float, seeds: int) -> None:
             start = time.perf_counter()
             predict = peer(fresh(snapshots, False), seconds, **setting)
             record(label, predict, time.perf_counter() - start)
-        record("ours, briefly", *ours(line, data, fresh(snapshots, False), seconds / 5))
-        record("ours", *ours(line, data, fresh(snapshots, False), seconds))
+        variants = {"ours": (line, False)}
         if snapshots.inputs.symmetries:
-            record("ours, with symmetries", *ours(line, data, fresh(snapshots, True), seconds))
+            variants["ours, with symmetries"] = line, True
+        if name == "darcy":
+            variants[f"ours, n = {DARCY_FREE}"] = f"{line} --model.latent_dim {DARCY_FREE}", False
+        if name in HAVE_PAPER_NETWORKS:
+            variants["paper's networks"] = f"{recipe} --preset paper --seed_everything {seed}", False
+        for label, (options, symmetries) in variants.items():
+            # A brief fit shows how much of the time goes on other things than steps.
+            rom, took = ours(options, data, fresh(snapshots, symmetries), BRIEF_SECONDS)
+            if label.startswith("ours") and not symmetries:
+                record(f"{label}, briefly", rom, took)
+            left = max(BRIEF_SECONDS, seconds - took + BRIEF_SECONDS)
+            record(label, *ours(options, data, fresh(snapshots, symmetries), left))
 
     medians = {label: np.median(rows, axis=0) for label, rows in results.items()}
-    best = min(medians[label][0] for label in tuned)
+    best = min(m[0] for label, m in medians.items() if not label.startswith("ours"))
     rows = [
         [label, m[0], *np.quantile(np.array(results[label])[:, 0], [0, 1]), m[1], m[2], best / m[0]]
         for label, m in medians.items()
     ]
     show(f"peers {name}", ["", f"{figure} %", "least", "most", "fit s", "query µs", "best peer / this"], rows)
     for column, axis in ((1, "training seconds"), (2, "microseconds a query")):
-        marks = zip(medians.items(), "s^vDPo*X", strict=False)
+        marks = zip(medians.items(), "s^vDP<>o*Xph", strict=False)
         points = [figures.Curve(label, [m[column]], [m[0]], mark) for (label, m), mark in marks]
         (RESULTS / f"{name} against {axis}.png").write_bytes(figures.curves(points, axis, f"{figure} error, %"))
 
@@ -115,7 +136,7 @@ def run(name: str, seconds: float, seeds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=list(LATENT_DIMS))
-    parser.add_argument("--seconds", type=float, default=20, help="for each network")
+    parser.add_argument("--seconds", type=float, default=16, help="for each network")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for problem in arguments.problems:

@@ -2,6 +2,8 @@ import os
 
 # Small networks run fastest on one thread, and tests run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
+# ONNX Runtime, which checks our exports, would otherwise report to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import torch

@@ -73,11 +73,17 @@ class Invertibility:
     @classmethod
     def of_snapshots(cls, snapshots: Snapshots) -> "Invertibility":
         """From the training split, in the inputs' inner product."""
+        require_one_space(snapshots)
         inputs, outputs = snapshots.inputs, snapshots.outputs
-        if inputs.space.size != outputs.space.size:
-            raise InputError(
-                f"An invertible operator maps a space to itself, but inputs have {inputs.space.size} values and "
-                f"outputs {outputs.space.size}. Use the DL-ROM for these data."
-            )
         some = inputs.splits["train"][: max(32, min(MAX_SAMPLES, 2**24 // inputs.space.size))]
         return cls.of_pairs(inputs.take(some), outputs.take(some), inputs.space)
+
+
+def require_one_space(snapshots: Snapshots) -> None:
+    """Refuse snapshots whose inputs and outputs differ in size."""
+    inputs, outputs = snapshots.inputs.space.size, snapshots.outputs.space.size
+    if inputs != outputs:
+        raise InputError(
+            f"An invertible operator maps a space to itself, but inputs have {inputs} values and outputs {outputs}. "
+            "Use the DL-ROM for these data."
+        )

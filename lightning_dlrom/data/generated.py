@@ -82,6 +82,7 @@ class ProblemDataModule(SnapshotDataModule):
         self.mesh, self.snapshots = mesh and Path(mesh).resolve(), snapshots and Path(snapshots)
         self.skip_failed, self.symmetries = skip_failed, symmetries
         self._pool: SolverPool | None = None
+        self._advice: dict[tuple[float, Measure], Advice] = {}
 
     @contextmanager
     def solver(self) -> Iterator[SolverPool]:
@@ -150,8 +151,12 @@ class ProblemDataModule(SnapshotDataModule):
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:
             return super().advise(tolerance, measure)
-        with self.solver() as pool:
-            return advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
+        # It takes workers and solves, and `compare` asks for each of its models.
+        if (tolerance, measure) not in self._advice:
+            with self.solver() as pool:
+                found = advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
+            self._advice[tolerance, measure] = found
+        return self._advice[tolerance, measure]
 
     def check(self, surrogate: Surrogate, solves: int = 4) -> int:
         """Refuse a surrogate that was trained for another mesh, law or PDE. Returns the solves spent."""

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import scipy.io
 import torch
@@ -41,5 +40,7 @@ def write_predictions(path: Path, arrays: dict[str, Any], space: Space) -> None:
         elif path.suffix == ".csv":
             np.savetxt(partial, value.reshape(-1, space.size), fmt="%.17g", delimiter=",")
         else:
+            import h5py
+
             with h5py.File(partial, "w") as file:
                 file.update(arrays)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.assessment.errors import Approximation, on_arrays, projection
-from lightning_dlrom.assessment.invertibility import Invertibility
+from lightning_dlrom.assessment.invertibility import Invertibility, require_one_space
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import Batch, SurrogateModule
@@ -93,9 +93,9 @@ class InvertibleOperator(SurrogateModule):
     def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
         snapshots: Snapshots = data.load()
         space, layers = snapshots.inputs.space, self.layers
-        estimate = Invertibility.of_snapshots(snapshots)
+        require_one_space(snapshots)
         if self.check:
-            self._check(estimate)
+            self._check(Invertibility.of_snapshots(snapshots))
         if self.pointwise:
             require_lumped(space)
         modes = self._modes(snapshots)

@@ -34,11 +34,11 @@ class Basis:
 
     @classmethod
     def fit(
-        cls, side: Side, most: int, tolerance: float, least: int = 1, gain: bool = False, is_input: bool = False
+        cls, side: Side, most: int, tolerance: float, least: int = 1, gain: bool = False, centred: bool = False
     ) -> "Basis":
         """From the training split and its symmetric images: the modes to a tolerance, `least` to `most` of them."""
-        # Centring would lose what a linear basis gets exactly: samples that vanish.
-        centred = is_input or (not gain and side.norms.min() >= 0.01 * side.norms.mean())
+        # Unless it is asked for, centring must not lose what a linear basis gets exactly: samples that vanish.
+        centred = centred or (not gain and side.norms.min() >= 0.01 * side.norms.mean())
         frame = side.frame if centred else replace(side.frame, offset=np.zeros(side.space.size))
         most = max(least, min(most, max(64, MAX_BASIS_VALUES // side.space.size)))
         # Smooth data are done after one small attempt, so try that before the full rank.
@@ -77,7 +77,7 @@ def input_reader(inputs: Side, most: int, tolerance: float, dtype: torch.dtype) 
     if inputs.space.element == "parameters":
         layer = Analysis(np.eye(inputs.space.size), inputs.frame.offset, inputs.frame.unit, dtype)
     else:
-        basis = Basis.fit(inputs, most, tolerance, is_input=True)
+        basis = Basis.fit(inputs, most, tolerance, centred=True)
         scales = half_whitening(torch.from_numpy(np.sqrt(basis.spectrum.values))).numpy()
         layer = basis.analysis(dtype, scales if is_plenty(inputs, len(scales)) else scales[0])
     return reading(layer, inputs.logged, inputs.space.size)

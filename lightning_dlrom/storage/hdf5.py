@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from lightning_dlrom.storage.files import Format, atomic, map_leaves, reading
@@ -13,6 +12,8 @@ from lightning_dlrom.storage.files import Format, atomic, map_leaves, reading
 
 def write_tree(path: Path, kind: Format, tree: dict[str, Any]) -> None:
     """Store arrays as checksummed datasets, and the rest as JSON that points to them."""
+    import h5py  # Firedrake's build starts MPI, which `--help` should not wait for.
+
     # Built in memory: HDF5 can crash the process when the disk fills while a file is open.
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
@@ -32,6 +33,8 @@ def write_tree(path: Path, kind: Format, tree: dict[str, Any]) -> None:
 
 def read_tree(path: Path, kind: Format, remedy: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
     """Read what `write_tree` stored, or only the given keys of it."""
+    import h5py
+
     with reading(path, remedy), h5py.File(path, "r", locking=False) as file:
         kind.check(file.attrs, path)
         tree = json.loads(file["tree"][()])

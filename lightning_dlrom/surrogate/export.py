@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.nn.kernels import KernelSum
 from lightning_dlrom.storage import atomic
 from lightning_dlrom.surrogate.forward import Surrogate
 
@@ -24,7 +25,9 @@ class _Shaped(nn.Module):
 
 def export_dtype(surrogate: Surrogate) -> torch.dtype:
     """float32, unless the surrogate works in float64 for its units, its offset or its method."""
-    wide = any(tensor.dtype == torch.float64 for name, tensor in surrogate.network.state_dict().items())
+    # A kernel correction widens and narrows its own numbers.
+    layers = [layer for layer in surrogate.network.modules() if not isinstance(layer, KernelSum)]
+    wide = any(x.dtype == torch.float64 for layer in layers for x in (*layer.parameters(False), *layer.buffers(False)))
     return torch.float64 if wide else torch.float32
 
 

@@ -59,7 +59,7 @@ class Surrogate(nn.Module):
         super().__init__()
         self.network, self.guard, self.info = network, guard, info
         self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
-        self._queries: dict[bool, Queries] = {}
+        self._queries: dict[tuple[bool, int], Queries] = {}
         self.requires_grad_(False).eval()
 
     @property
@@ -88,9 +88,10 @@ class Surrogate(nn.Module):
                 check and int(self.guard(rows).sum()),
             )
         else:
-            if check not in self._queries:
-                self._queries[check] = Queries(self.network, self.guard if check else None, math.prod(self._shapes[1]))
-            value, flagged = self._queries[check](rows)
+            if (key := (check, rows.itemsize)) not in self._queries:
+                guard = self.guard if check else None
+                self._queries[key] = Queries(self.network, guard, rows, math.prod(self._shapes[1]))
+            value, flagged = self._queries[key](rows)
         if flagged:
             warnings.warn(
                 f"{flagged} of {len(rows)} inputs are unlike the training inputs, so their predictions may be far "
@@ -100,7 +101,7 @@ class Surrogate(nn.Module):
             )
         return value.reshape(leading + self._shapes[1])
 
-    # Traces hold the weights as they were, so whatever moves or copies the weights drops them.
+    # Replays hold the weights as they were, so whatever moves or copies the weights drops them.
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         self._queries.clear()
         return super()._apply(fn, recurse)

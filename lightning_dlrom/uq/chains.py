@@ -38,7 +38,8 @@ class Chains:
     def _uniform(self) -> Tensor:
         return torch.rand(len(self.white), dtype=self.white.dtype, generator=self.generator)
 
-    def _move(self, log_ratio: Tensor, white: Tensor, excess: Tensor) -> Tensor:
+    def move(self, log_ratio: Tensor, white: Tensor, excess: Tensor) -> Tensor:
+        """Accept or reject a proposal for each chain, by Metropolis's rule. Returns which were accepted."""
         accepted = self._uniform().log() < log_ratio
         self.white, self.excess = (
             torch.where(accepted[:, None], white, self.white),
@@ -53,7 +54,7 @@ class Chains:
         noise = torch.randn(self.white.shape, generator=self.generator)
         white = torch.addcmul((1 - beta**2).sqrt() * self.white, beta, noise)
         excess = self._excess(white)
-        return self._move(self.excess - excess, white, excess)
+        return self.move(self.excess - excess, white, excess)
 
     def warm_up(self, steps: int) -> None:
         """Steps that also tune β, towards an acceptance rate of 40%."""
@@ -87,6 +88,6 @@ class DelayedAcceptance:
             chains.step()
         gap, proposal = self._gap(), (chains.white, chains.excess)
         chains.white, chains.excess = before
-        accepted = chains._move(self.gap - gap, *proposal)
+        accepted = chains.move(self.gap - gap, *proposal)
         self.gap = torch.where(accepted, gap, self.gap)
         return accepted

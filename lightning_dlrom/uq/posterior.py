@@ -13,6 +13,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.uq.chains import Chains, DelayedAcceptance
 from lightning_dlrom.uq.laplace import Laplace, Residual, laplace, objective
+from lightning_dlrom.uq.reduced import ReducedMap
 
 Forward = Callable[[Tensor], Any]
 """Maps a batch of ξ to predicted observations, as a tensor or an array."""
@@ -153,9 +154,44 @@ def infer(
     return posterior
 
 
+def infer_reduced(
+    reduced: ReducedMap,
+    matrix: Any,
+    likelihood: Likelihood,
+    true: Forward | None = None,
+    exact: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> Posterior:
+    """`infer` for the observations matrix · solution of a reduced map.
+
+    In the directions of ξ that the map does not depend on, its posterior is the prior. The chains leave those out.
+    """
+    narrow = reduced if exact else reduced.narrowed()
+    rng, dimension = np.random.default_rng([seed, 3]), narrow.sampler.dimension
+    if narrow is reduced:
+        return infer(reduced.observed(matrix), likelihood, dimension, true, exact, seed=seed, **options)
+    rows = torch.from_numpy(narrow.inputs(np.eye(dimension)))
+
+    def widened(eta: Tensor) -> Tensor:
+        xi = torch.from_numpy(rng.standard_normal((*eta.shape[:-1], rows.shape[1])))
+        return xi.add_((eta - xi @ rows.T) @ rows)
+
+    solver = None if true is None else lambda eta: true(widened(eta))
+    found = infer(narrow.observed(matrix), likelihood, dimension, solver, seed=seed, **options)
+    every = _thinning(found.draws.shape[1], len(found.draws) * rows.shape[1])
+    reference = replace(found.laplace, mean=found.laplace.mean @ rows, directions=found.laplace.directions @ rows)
+    return replace(found, draws=widened(torch.from_numpy(found.draws[:, ::every])).numpy(), laplace=reference)
+
+
+def _thinning(steps: int, values: int) -> int:
+    """Steps between kept draws, each of which has so many values over all chains."""
+    return -(-steps // int(np.clip(KEPT_VALUES // values, 8, 500)))
+
+
 def _sample(stepper: Chains | DelayedAcceptance, walkers: Chains, steps: int, progress: bool) -> tuple[Array, float]:
     """Thinned draws by chain, and the share of steps accepted."""
-    every = -(-steps // int(np.clip(KEPT_VALUES // walkers.white.numel(), 8, 500)))
+    every = _thinning(steps, walkers.white.numel())
     draws, accepted = [], torch.zeros(len(walkers.white))
     for step in tqdm(range(steps), "Sampling", disable=not progress, mininterval=0.5):
         accepted += stepper.step()

@@ -123,8 +123,9 @@ def propagate(
         return np.asarray(solve(surrogate.inputs(xi))).reshape(count, -1), surrogate.expand(surrogate.reduced(xi))
 
     each = 2 ** max(4, int(np.ceil(np.log2(n_samples / REPLICATES))))
+    narrow = surrogate.narrowed()
     while True:
-        centre, means, squares, values = _surrogate_moments(surrogate, space, quantities, each, rng, progress)
+        centre, means, squares, values = _surrogate_moments(narrow, space, quantities, each, rng, progress)
         noise = relative(means.std(axis=0, ddof=1) / REPLICATES**0.5, means.mean(axis=0))
         if tolerance is None or noise <= 0.7 * tolerance or each >= 2**22:
             break

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from scipy.special import ndtri
 from scipy.stats.qmc import Sobol
 from torch import Tensor, nn
 
-from lightning_dlrom.nn.bases import Analysis, Synthesis
-from lightning_dlrom.nn.samplers import ConditionalSampler, Sampler, SeriesSampler
+from lightning_dlrom.nn.bases import Analysis, Logarithm, Synthesis
+from lightning_dlrom.nn.samplers import ConditionalSampler, Exp, MappedSampler, Sampler, SeriesSampler
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
 
@@ -57,13 +57,33 @@ class ReducedMap:
         if isinstance(last := layers[-1], Synthesis):
             basis, offset = last.affine()
             layers, width = layers[:-1], max(size, len(basis))
-        affine = isinstance(sampler, SeriesSampler | ConditionalSampler)
+        source = sampler
+        lognormal = isinstance(sampler, MappedSampler) and isinstance(sampler.layer, Exp)
+        if lognormal and isinstance(logarithm := layers[0], Logarithm) and logarithm.mask.all():
+            source, layers = sampler.sampler, layers[1:]  # type: ignore[assignment]
+        affine = isinstance(source, SeriesSampler | ConditionalSampler)
         if affine and isinstance(first := layers[0], Analysis) and basis is not None:
             # Two linear maps with the mesh between them are one small one.
-            layers[0], width = first.after(sampler, sampler.dimension), max(sampler.dimension, len(basis))
+            layers[0], width = first.after(source, sampler.dimension), max(sampler.dimension, len(basis))
         else:
-            layers.insert(0, sampler)
+            layers.insert(0, source)
         return cls(nn.Sequential(*layers), sampler, basis, offset, max(width, 256))
+
+    def narrowed(self, kept: int = 16) -> "ReducedMap":
+        """This map of only the few directions of ξ that it depends on; or itself, if that would gain little.
+
+        The new coordinates η are standard normal too, and start with the first `kept` of ξ. The new map's
+        sampler gives ξ = ηQ, for orthonormal rows Q.
+        """
+        layers = list(self.coefficients) if isinstance(self.coefficients, nn.Sequential) else [None]
+        first, dimension = layers[0], self.sampler.dimension
+        if not isinstance(first, Analysis) or self.basis is None or dimension <= 2 * (kept + len(first.weight)):
+            return self
+        rest = torch.linalg.svd(first.weight[:, kept:].double(), full_matrices=False).Vh
+        rows = torch.block_diag(torch.eye(kept).to(rest), rest).numpy()
+        sampler = SeriesSampler(np.zeros(dimension), rows)
+        narrow = nn.Sequential(first.after(sampler, len(rows)), *layers[1:])  # type: ignore[arg-type]
+        return replace(self, coefficients=narrow, sampler=sampler, width=max(len(rows), len(self.basis), 256))
 
     def reduced(self, xi: Array) -> Array:
         """The coefficients for rows of ξ."""

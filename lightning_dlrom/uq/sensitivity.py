@@ -23,6 +23,7 @@ def sobol_indices(
     includes its interactions (Jansen's). They are not corrected for the surrogate's error.
     """
     quantities, rng = dict(quantities or {}), np.random.default_rng([seed, 2])
+    surrogate = surrogate.narrowed(modes)
     modes, count = min(modes, surrogate.sampler.dimension), 2 ** int(np.ceil(np.log2(n_samples)))
     gram = space.gram if surrogate.basis is None else surrogate.basis @ (space.gram @ surrogate.basis.T)
 

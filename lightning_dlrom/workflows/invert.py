@@ -17,8 +17,8 @@ from lightning_dlrom.figures import Curve
 from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.storage import atomic, write_json
-from lightning_dlrom.uq import Likelihood, Posterior, ReducedMap, infer
-from lightning_dlrom.uq.posterior import MAX_RHAT, MIN_ESS
+from lightning_dlrom.uq import Likelihood, Posterior, ReducedMap
+from lightning_dlrom.uq.posterior import MAX_RHAT, MIN_ESS, infer_reduced
 from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.workflows.run import Run
 
@@ -68,8 +68,8 @@ def invert(
             return pool(reduced.inputs(xi.numpy())) @ seen.matrix.T
 
         likelihood, solver = Likelihood(seen.values, seen.noise), true if exact or surrogate_error else None
-        posterior = infer(
-            cheap, likelihood, reduced.sampler.dimension, solver, exact, chains, steps, data.seed, progress=True
+        posterior = infer_reduced(
+            reduced, seen.matrix, likelihood, solver, exact, data.seed, chains=chains, steps=steps, progress=True
         )
         xi = posterior.draws.reshape(-1, posterior.draws.shape[2])
         some = xi[np.random.default_rng(0).permutation(len(xi))[: min(SAVED_SAMPLES, 2**26 // rom.input_space.size)]]

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
 import torch
 
-from lightning_dlrom.data.readers.meshes import read_checkpoint, read_vtu_folder, read_xdmf
+from lightning_dlrom.data.readers.meshes import read_vtu_folder, read_xdmf
 from lightning_dlrom.data.readers.source import Source, choose_key
 from lightning_dlrom.data.readers.tables import read_table
 from lightning_dlrom.errors import InputError
@@ -51,7 +50,9 @@ def read_matrix(given: Any) -> sp.csr_array:
             elif path.suffix == ".npz" and key is None and "format" in np.load(path):
                 given = sp.load_npz(path)
             elif path.suffix == ".mat":
-                given = _hdf5_matlab_matrix(path, key) if h5py.is_hdf5(path) else _matlab_variable(path, key)
+                from lightning_dlrom.data.readers.hdf5 import matlab_matrix
+
+                given = matlab_matrix(path, key)
     if not sp.issparse(given):
         dense = np.squeeze(read(given, "the mass matrix").array[...])
         given = sp.diags_array(dense.astype(float)) if dense.ndim == 1 else dense
@@ -59,6 +60,8 @@ def read_matrix(given: Any) -> sp.csr_array:
 
 
 def _as_array(value: Any) -> Any:
+    import h5py
+
     if isinstance(value, torch.Tensor):
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
@@ -80,51 +83,10 @@ def _npz(path: Path, key: str | None, name: str) -> Source:
         return Source(file[choose_key(path, key, file.files)], name)
 
 
-def _datasets(file: h5py.File) -> list[str]:
-    names: list[str] = []
-    file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-    return [name for name in names if not name.startswith("#")]
-
-
 def _hdf5(path: Path, key: str | None, name: str) -> Source:
-    file = h5py.File(path, "r", locking=False)
-    if "topologies" in file:
-        file.close()
-        return read_checkpoint(path, key, name)
-    return Source(file[choose_key(path, key, _datasets(file))], name)
+    from lightning_dlrom.data.readers import hdf5
 
-
-class _Transposed:
-    """MATLAB writes HDF5 in column-major order, so its arrays appear with their axes reversed."""
-
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self.dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
-
-    def __getitem__(self, index: Any) -> Any:
-        index = index if isinstance(index, tuple) else ()
-        return self.dataset[(*index, *[slice(None)] * (len(self.shape) - len(index)))[::-1]].T
-
-
-def _matlab_variable(path: Path, key: str | None) -> Any:
-    key = choose_key(path, key, (variable[0] for variable in scipy.io.whosmat(path)))
-    return scipy.io.loadmat(path, variable_names=[key])[key]
-
-
-def _hdf5_matlab_matrix(path: Path, key: str | None) -> Any:
-    with h5py.File(path, "r", locking=False) as file:
-        item = file[choose_key(path, key, (name for name in file if not name.startswith("#")))]
-        if "MATLAB_sparse" not in item.attrs:
-            return item[()].T
-        shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
-        return sp.csc_array((item["data"][()], item["ir"][()], item["jc"][()]), shape=shape)
-
-
-def _matlab(path: Path, key: str | None, name: str) -> Source:
-    if h5py.is_hdf5(path):
-        file = h5py.File(path, "r", locking=False)
-        return Source(_Transposed(file[choose_key(path, key, _datasets(file))]), name)
-    variable = _matlab_variable(path, key)
-    return Source(variable.toarray() if sp.issparse(variable) else variable, name)
+    return (hdf5.read_matlab if path.suffix.lower() == ".mat" else hdf5.read_hdf5)(path, key, name)
 
 
 def _leaves(content: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -152,7 +114,7 @@ READERS: dict[str, Callable[[Path, str | None, str], Source]] = {
     ".npy": _npy,
     ".npz": _npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
-    ".mat": _matlab,
+    ".mat": _hdf5,
     **dict.fromkeys((".pt", ".pth"), _torch),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_table),
     **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
