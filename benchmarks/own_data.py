@@ -117,7 +117,7 @@ def parametric(folder: Path) -> None:
         settings = [
             {"kernel": k, "epsilon": e}
             for k in CHOICES["EZyRB POD-RBF"][1]["kernel"]
-            for e in ([0.3, 1, 3] if k == "gaussian" else [1])
+            for e in ([1] if k in ("thin_plate_spline", "cubic") else [0.3, 1, 3])
         ]
         best = min(settings, key=lambda setting: relative(ezyrb_rbf(snapshots, 0, **setting), data, "val"))
         # The peer's final fit gets every snapshot that is not for the test.

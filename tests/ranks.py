@@ -31,6 +31,7 @@ CASES = {
     "soap": lambda: DLROM(3),
     "pod-nn": lambda: DLROM(5, PODNN(), optimizer=sgd),
     "local": lambda: DLROM(3, Compressed(local=LocalMap(4, 2, 8, 2, (1,))), optimizer=sgd),
+    "spectral": lambda: DLROM(8, Compressed(local=LocalMap(4, 2, 8, spectral=2)), optimizer=sgd),
     "invertible": lambda: InvertibleOperator(4, reflection=True, linear=True, check=False, optimizer=sgd),
     "full space": paper,
     "lbfgs": lambda: paper(lbfgs),

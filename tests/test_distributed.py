@@ -21,7 +21,7 @@ def test_two_ranks_match_one_process_with_the_same_global_batch():
     for process in [start(f"-m tests.ranks {ranks}", env=LOOPBACK) for ranks in (1, 2)]:
         finish(process)
     alone, first, second = (torch.load(path, weights_only=True) for path in ("1/rank0.pt", "2/rank0.pt", "2/rank1.pt"))
-    assert len(alone) == 9
+    assert len(alone) == 10
     for name, expected in alone.items():
         torch.testing.assert_close(first[name]["held"], second[name]["held"], rtol=0, atol=0, msg=name)
         if name != "soap":  # Its eigenbases amplify round-off.

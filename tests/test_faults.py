@@ -193,3 +193,14 @@ def test_resuming_is_exact_between_epochs_and_within_long_ones(limit, stop, long
     with pytest.raises(Interrupted):
         weights("stopped", [LambdaCallback(on_train_batch_end=signal_at_stop)])
     torch.testing.assert_close(weights("stopped"), weights("whole"), rtol=0, atol=0)
+
+
+def test_an_unfinished_run_resumes_under_a_release_with_more_options(tmp_path):
+    with pytest.raises(KeyboardInterrupt), claimed(tmp_path / "run", "fit", {"old": 1}):
+        raise KeyboardInterrupt
+    for options in ({"old": 2, "new": 1}, {"new": 1}):
+        with pytest.raises(InputError, match="other options"), claimed(tmp_path / "run", "fit", options):
+            pass
+    with claimed(tmp_path / "run", "fit", {"old": 1, "new": 1}):
+        pass
+    assert read_json("run/run.json")["finished"]

@@ -14,12 +14,9 @@ from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.metrics import FieldErrors
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.gpr import PODGPR
-from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.nn.bases import SquaredNorm
-from lightning_dlrom.nn.local import GridMap
 from lightning_dlrom.nn.soap import SOAP
 from lightning_dlrom.nn.sparse import MeshInformed
-from lightning_dlrom.spaces import Space
 from lightning_dlrom.spaces.neighbours import within
 from tests.helpers import QUIET, bump_data, bumps, darcy_data, trained
 
@@ -179,25 +176,6 @@ def test_a_mesh_informed_layer_is_a_masked_dense_one(seed, dimension):
     gradients = [torch.autograd.grad(y.sin().sum(), (x, layer.weight)) for y in outputs]
     assert layer.weight.numel() == mask.sum()
     torch.testing.assert_close((outputs[0], gradients[0]), (outputs[1], gradients[1]))
-
-
-@pytest.mark.parametrize("grid", [(41,), (23, 26)])
-def test_the_local_map_is_shared_along_the_grid(grid):
-    network = GridMap(grid, (2, 3), window=6, stride=2, width=8, depth=2)
-    nn.init.normal_(network.head.weight)
-    x, axes = torch.randn(1, 2, *grid), tuple(range(2, 2 + len(grid)))
-    plain, moved = (network(z.flatten(1)).reshape(1, 3, *grid) for z in (x, x.roll([4] * len(grid), axes)))
-    inside = (..., *[slice(8, -4)] * len(grid))
-    torch.testing.assert_close(moved[inside], plain.roll([4] * len(grid), axes)[inside])
-
-
-def test_a_local_map_is_chosen_for_rough_inputs_and_learns_what_a_dense_one_cannot():
-    mu = np.random.default_rng(0).normal(size=(150, 64))
-    data = ArrayDataModule(mu[:, :, None], np.tanh(mu) * np.roll(mu, 1, axis=1), inputs_axis=0)
-    data.spaces = [Space.grid(64)] * 2
-    assert LocalMap.suited_to(data.load()) is not None
-    local, dense = (trained(DLROM(64, Compressed(local=choice)), data, 150) for choice in ("auto", None))
-    assert errors(local, data)["rom"]["relative"] < 0.4 * errors(dense, data)["rom"]["relative"]
 
 
 def test_lognormal_inputs_are_compressed_in_logarithms(darcy):

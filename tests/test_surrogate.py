@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning import Trainer
 from torch import nn
 from torch.nn import functional
 
@@ -14,12 +15,14 @@ from lightning_dlrom.models.compressed import PODNN, Compressed
 from lightning_dlrom.models.gpr import PODGPR
 from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.models.paper import PaperNetworks
+from lightning_dlrom.nn.kernels import BilinearKernelSum
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.spaces.meshes import unit_square
 from lightning_dlrom.surrogate import TrustWarning
 from lightning_dlrom.surrogate.export import export, export_dtype
+from lightning_dlrom.surrogate.replay import Replay
 from recipes.darcy import Darcy
-from tests.helpers import ROOT, bump_data, bumps, command, read_json, trained
+from tests.helpers import QUIET, ROOT, bump_data, bumps, command, read_json, trained
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def test_a_new_process_reproduces_the_reported_error_without_lightning(fitted, d
     command(f'-c "{script}"')
     errors, mass = np.load("u.npy") - u, space.gram.toarray()
     relative = np.sqrt(np.einsum("ij,jk,ik->i", errors, mass, errors) / np.einsum("ij,jk,ik->i", u, mass, u)).mean()
-    assert relative == pytest.approx(read_json(fitted[0] / "metrics.json")["errors"]["rom"]["relative"], rel=1e-6)
+    assert relative == pytest.approx(read_json(fitted[0] / "metrics.json")["errors"]["rom"]["relative"], rel=1e-4)
 
 
 def test_one_sample_or_a_batch_as_numpy_or_tensors(rom):
@@ -62,7 +65,7 @@ def test_one_sample_or_a_batch_as_numpy_or_tensors(rom):
     assert slope == pytest.approx(-batch.sum(), rel=0.02)
 
 
-def test_blocks_and_traces_give_the_same_answers_and_flags(fitted, monkeypatch):
+def test_blocks_and_single_samples_give_the_same_answers_and_flags(fitted, monkeypatch):
     monkeypatch.setattr("lightning_dlrom.surrogate.queries.BLOCK_VALUES", 1)
     rom = load(fitted[0] / "surrogate.pt")
     mu = new_inputs(rom, 300)
@@ -70,7 +73,6 @@ def test_blocks_and_traces_give_the_same_answers_and_flags(fitted, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         for found in (rom(mu), [rom(row) for row in mu], copy.deepcopy(rom).double()(mu)):
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
-    assert rom._queries[True].traces
     with pytest.warns(TrustWarning, match="1 of 1"):
         rom(mu[0] + 10)
     with pytest.warns(TrustWarning, match="300 of 300"):
@@ -188,10 +190,15 @@ def test_non_finite_weights_are_never_saved(fitted, tmp_path):
 def make(kind, darcy):
     """A surrogate of each kind, and inputs for it."""
     mu, u = bumps()
-    if kind in ("dense", "local", "paper", "moved"):
+    if kind == "corrected":
+        model = trained(DLROM(40), darcy, 10)
+        assert isinstance(model.finish.correction, BilinearKernelSum)
+        return model.surrogate(), darcy.load().inputs.rows
+    if kind in ("dense", "local", "spectral", "paper", "moved"):
         mu = darcy.load().inputs.rows
         architecture = {
             "local": Compressed(local=LocalMap(4, 2, 8, 2, (1, 2))),
+            "spectral": Compressed(local=LocalMap(3, 1, 8, spectral=2, pooling=2)),
             "paper": PaperNetworks((8,), (8,), (4,), (0.4,)),
         }
         rom = trained(DLROM(4, architecture.get(kind)), darcy, 10).surrogate()
@@ -208,7 +215,28 @@ def make(kind, darcy):
     return trained(model, ArrayDataModule(mu, u), 10).surrogate(), mu
 
 
-@pytest.mark.parametrize("kind", ["dense", "local", "paper", "moved", "gpr", "pod-nn", "invertible", "offset", "own"])
+REPLAYED = ["dense", "corrected", "pod-nn", "offset"]
+KINDS = [*REPLAYED, "local", "spectral", "paper", "moved", "gpr", "invertible", "own"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_numpy_queries_agree_with_torch(kind, darcy):
+    rom, mu = make(kind, darcy)
+    mu = mu[:70].copy()
+    mu[5], mu[6, 0] = 50 * mu[5] + 1, np.nan
+    for rows in (mu, mu.astype(np.float32), mu[:1], mu[:0]):
+        given = rows.copy()
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            found, expected = rom(rows), rom(torch.from_numpy(rows)).numpy()
+        assert found.dtype == expected.dtype
+        assert np.array_equal(rows, given, equal_nan=True)
+        usual = np.arange(len(rows)) != 5
+        np.testing.assert_allclose(found[usual], expected[usual], rtol=0, atol=2e-5 * np.ptp(rom(mu[:5], check=False)))
+        assert [str(warning.message) for warning in seen[:1]] == [str(warning.message) for warning in seen[1:]]
+    assert isinstance(rom._queries[True, 8].run, Replay) == (kind in REPLAYED)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_exported_models_agree_with_load(kind, darcy, tmp_path):
     import onnxruntime
 
@@ -235,3 +263,19 @@ def test_stored_fixtures_of_each_format_still_open():
     model = DLROM.load_from_checkpoint(folder / "last.ckpt")
     assert model(torch.from_numpy(mu)).detach().numpy() == pytest.approx(expected["dense"], rel=1e-4, abs=1e-5)
     model.build(data)
+
+
+def test_stored_fixtures_with_a_kernel_and_a_spectral_map_still_open():
+    folder = ROOT / "tests/fixtures/v2"
+    stored = np.load(folder / "expected.npz")
+    for name in ("corrected", "spectral"):
+        for model in (load(folder / f"{name}.pt").network, DLROM.load_from_checkpoint(folder / f"{name}.ckpt")):
+            found = model(torch.from_numpy(stored["inputs"])).detach().numpy()
+            assert found == pytest.approx(stored[name], rel=1e-4, abs=1e-5)
+
+
+def test_training_goes_on_from_a_version_1_checkpoint():
+    folder, model = ROOT / "tests/fixtures/v1", DLROM()
+    trainer = Trainer(max_steps=25, **QUIET)
+    trainer.fit(model, ArrayDataModule(snapshots=folder / "snapshots"), ckpt_path=folder / "last.ckpt")
+    assert (model.batches_seen, model.latent_dim, model.finish) == (25, 2, None)

@@ -2,20 +2,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from scipy.stats import norm
 
-from lightning_dlrom import load
+from lightning_dlrom import DLROM, ArrayDataModule, load
 from lightning_dlrom.data.observations import read_observations
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.fields import GaussianField, draw
+from lightning_dlrom.fields import GaussianField, LogNormal, draw
 from lightning_dlrom.fields.vecchia import conditional_sampler
+from lightning_dlrom.nn.bases import Analysis
 from lightning_dlrom.nn.samplers import SeriesSampler, UniformSampler
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.spaces.meshes import unit_square
 from lightning_dlrom.uq import Likelihood, ReducedMap, exceedance, infer, mean, propagate, sobol_indices
+from lightning_dlrom.uq.posterior import infer_reduced
 from recipes.darcy import Darcy
-from tests.helpers import SMALL_DARCY, cli, darcy_cli, read_json
+from tests.helpers import SMALL_DARCY, cli, darcy_cli, read_json, trained
 
 NORMAL = SeriesSampler(np.zeros(2), np.eye(2))
 
@@ -210,3 +213,42 @@ def test_a_surrogate_of_another_problem_is_refused(fitted, problem, options, mes
         with pytest.raises(SystemExit):
             cli(f"{subcommand} {SMALL_DARCY} --surrogate {fitted[0]}/surrogate.pt {options}", problem, "darcy")
         assert message in capsys.readouterr().err
+
+
+def linear_map(dimension=300):
+    """ξ ↦ Aξ with three rows, as a reduced map that can be narrowed."""
+    matrix = np.random.default_rng(0).normal(size=(3, dimension)) * np.r_[np.ones(4), np.full(dimension - 4, 0.1)]
+    layer = Analysis(matrix.T, np.zeros(dimension), np.ones(dimension), torch.float64)
+    sampler = SeriesSampler(np.zeros(dimension), np.eye(dimension))
+    return matrix, ReducedMap(torch.nn.Sequential(layer), sampler, np.eye(3), np.zeros(3), dimension)
+
+
+def test_a_narrowed_map_has_the_same_law_and_sobol_indices():
+    matrix, reduced = linear_map()
+    narrow = reduced.narrowed()
+    assert narrow.sampler.dimension == 19
+    rows = narrow.reduced(np.eye(19))
+    assert rows.T @ rows == pytest.approx(matrix @ matrix.T)
+    shares = (matrix**2).sum(axis=0) / (matrix**2).sum()
+    assert sobol_indices(reduced, Space.vectors(3))["solution"]["total"] == pytest.approx(shares[:10], abs=0.02)
+
+
+def test_chains_in_few_directions_give_the_whole_gaussian_posterior():
+    (matrix, reduced), values = linear_map(), np.array([1.0, -2.0, 0.5])
+    likelihood = Likelihood(values, np.full(3, 0.3))
+    found = infer_reduced(reduced, sp.eye_array(3), likelihood, lambda xi: xi.numpy() @ matrix.T, chains=32, steps=400)
+    covariance = np.linalg.inv(np.eye(300) + matrix.T @ matrix / 0.09)
+    centre, draws = covariance @ matrix.T @ values / 0.09, found.draws.reshape(-1, 300)
+    assert found.laplace.mean.numpy() == pytest.approx(centre, abs=1e-6)
+    assert draws.mean(axis=0) == pytest.approx(centre, abs=0.05)
+    assert np.cov(draws.T) == pytest.approx(covariance, abs=0.07)
+    assert np.cov(matrix @ draws.T) == pytest.approx(matrix @ covariance @ matrix.T, abs=0.006)
+
+
+def test_lognormal_fields_skip_the_mesh_too(darcy):
+    sides = darcy.load().inputs, darcy.load().outputs
+    data = ArrayDataModule(np.exp(sides[0].rows), sides[1].rows, spaces=[side.space for side in sides])
+    rom, sampler = trained(DLROM(4), data, 2).surrogate(), LogNormal(GaussianField()).sampler(sides[0].space)
+    reduced, xi = ReducedMap.of(rom, sampler), np.random.default_rng(0).normal(size=(5, sampler.dimension))
+    assert isinstance(reduced.coefficients[0], Analysis)
+    assert reduced.expand(reduced.reduced(xi)) == pytest.approx(rom(reduced.inputs(xi), check=False), abs=1e-5)

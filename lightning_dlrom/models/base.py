@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_dlrom.assessment.errors import Approximation, norms, on_arrays
-from lightning_dlrom.errors import InputError, TrainingError
+from lightning_dlrom.errors import InputError
 from lightning_dlrom.metrics import FieldErrors
+from lightning_dlrom.models.divergence import LossWatch, diverged
 from lightning_dlrom.models.plan import SCHEDULES, CPUSettings, Plan
 from lightning_dlrom.models.sharding import Sharded, gathered, like
 from lightning_dlrom.namespace import PytorchLightningOnly
@@ -67,8 +68,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self._identity: dict[str, Any] | None = None
         self._best: dict[str, Any] = {}
         self._last: Batch | None = None
-        self._losses: list[Tensor] = []
-        self._history: dict[str, float] = {}
+        self._watch = LossWatch()
         self._metrics: dict[str, FieldErrors] = {}
 
     @property
@@ -196,31 +196,20 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss_of(batch)
-        self._losses.append(loss.detach())
+        self._watch.recent.append(loss.detach())
         if self.trainer.world_size > 1 and isinstance(self._optimizer, torch.optim.LBFGS):
             # Its line search branches on the loss, so ranks hang unless they see the same one.
             loss = loss + (self.trainer.strategy.reduce(loss.detach().clone()) - loss.detach())
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        # Checked and logged in bulk: either costs a good part of a step.
         if self.batches_seen % (self.trainer.log_every_n_steps or 50) == 0:  # type: ignore[attr-defined]
-            self.log("train/loss", self._recent_loss(), batch_size=1)
-
-    def _recent_loss(self) -> float:
-        losses = torch.stack(self._losses).double()
-        self._losses.clear()
-        first, mean = (float(self.trainer.strategy.reduce(x)) for x in (losses[0].clone(), losses.mean()))
-        self._history.setdefault("first", first)
-        self._history["peak"] = max(self._history.get("peak", 0.0), mean)
-        if not math.isfinite(mean):
-            raise self._diverged("the loss is not finite")
-        return mean
+            self.log("train/loss", self._watch.mean(self.global_step, self.trainer.strategy.reduce), batch_size=1)
 
     def check_weights(self) -> None:
         """Raise if training has diverged, so that no checkpoint is replaced by a useless one."""
         if not all(tensor.isfinite().all() for tensor in self._weights().values()):
-            raise self._diverged("the weights are not finite")
+            raise diverged(self.global_step, "the weights are not finite")
 
     def _weights(self) -> Batch:
         return {name: tensor.detach().clone() for name, tensor in gathered(dict(self.networks.state_dict())).items()}
@@ -228,9 +217,6 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     def _set_weights(self, weights: Batch) -> None:
         present = self.networks.state_dict()
         self.networks.load_state_dict({name: like(present[name], tensor) for name, tensor in weights.items()})
-
-    def _diverged(self, sign: str) -> TrainingError:
-        return TrainingError(f"Training diverged by step {self.global_step}: {sign}. Lower --model.lr.")
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A rank may hold no sample; it must still take part when the metrics are summed.
@@ -279,15 +265,11 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         return error
 
     def on_train_end(self) -> None:
-        if self._losses:
-            self._recent_loss()
+        if self._watch.recent:
+            self._watch.mean(self.global_step, self.trainer.strategy.reduce)
         error = self._validate()
         del self._val_batches
-        if not math.isfinite(error):
-            raise self._diverged("the validation error is not finite")
-        blew_up = self._history.get("peak", 0.0) > 100 * max(self._history.get("first", 0.0), 1.0)
-        if blew_up and error > 2 * self._best["error"]:
-            raise self._diverged(f"the loss rose to {self._history['peak']:.3g} and did not recover")
+        self._watch.check_end(self.global_step, error, self._best.get("error", math.inf))
         self._finish_best()
         self._last = self._weights()
         if isinstance(self.trainer.strategy, Sharded):
@@ -297,7 +279,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
 
     def _finish_best(self) -> None:
         # It is kept with the best weights, so better ones discard it.
-        if "finish" not in self._best:
+        if self._best and "finish" not in self._best:
             networks = self._copied(self._frozen_networks())
             networks.load_state_dict(self._best["weights"])
             with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -338,7 +320,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
             "identity": self._identity,
             "best": self._best,
             "last": self._last,
-            "history": self._history,
+            "history": self._watch.history,
             "batches_seen": self.batches_seen,
             "rng": torch.get_rng_state(),
         }
@@ -350,7 +332,7 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         self._check_data()
         self.codec, self.networks = thaw(state["codec"]), thaw(state["networks"], self._own_classes())
         self.plan, self.batches_seen = Plan(**state["plan"]), state["batches_seen"]
-        self._best, self._history = state["best"], state["history"]
+        self._best, self._watch = state["best"], LossWatch(state["history"])
         self._take_finish()
         # Everything but further training uses the best weights; `on_train_start` puts the last ones back.
         self._last = map_leaves(state["last"] or self.networks.state_dict(), Tensor, Tensor.clone)

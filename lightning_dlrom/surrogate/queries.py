@@ -48,7 +48,7 @@ class Queries:
         value, *flags = self.run(rows[:size])
         dtype = np.promote_types(value.dtype, rows.dtype)
         if len(rows) <= size:
-            return value.astype(dtype, copy=False), np.count_nonzero(flags[0]) if flags else 0
+            return value.astype(dtype, copy=False), int(np.count_nonzero(flags[0])) if flags else 0
         result = np.empty((len(rows), value.shape[1]), dtype)
         result[:size] = value
         for start in range(size, len(rows), size):

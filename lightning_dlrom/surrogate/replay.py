@@ -22,7 +22,7 @@ class Replay:
         width: The most numbers that one sample takes on the way.
 
     Raises:
-        NotImplementedError: If the network uses an operation that `RULES` lacks.
+        NotImplementedError: If the network uses an operation that `RULES` lacks, or samples that are not flat.
     """
 
     def __init__(self, network: nn.Module, example: Tensor) -> None:
@@ -79,12 +79,12 @@ class _Tape(TorchFunctionMode):
         name = func.__name__.strip("_")
         if not tensors or (name in ("to", "double") and result is args[0]):
             return result
-        if name not in RULES:
+        if name not in RULES or tensors[0].ndim > 2:
             raise NotImplementedError(name)
         options = {key: self._operand(value) for key, value in (kwargs or {}).items()}
         try:
             values = RULES[name](tensors[0].numpy(), *map(self._operand, args), **options)
-        except TypeError as error:  # Other options, or a constant where the rule expects a value.
+        except (TypeError, AttributeError) as error:  # Other options, or a constant where the rule expects a value.
             raise NotImplementedError(name) from error
         for value, tensor in zip(values if isinstance(values, list) else [values], tensors, strict=True):
             self.known[id(tensor)], self.width = (value, tensor), max(self.width, tensor[0].numel())
@@ -114,7 +114,7 @@ def _split(like: Any, x: _Value, sizes: list[int], dim: int) -> list[_Value]:
 
 
 def _pad(like: Any, x: _Value, sides: tuple[int, int], mode: str, value: float | None) -> _Value:
-    if mode != "constant" or len(sides) != 2 or like.ndim != 2:
+    if mode != "constant" or len(sides) != 2:
         raise NotImplementedError(mode)
 
     def padded(rows: Any, inside: slice) -> Any:

@@ -82,7 +82,7 @@ class ReducedMap:
         rest = torch.linalg.svd(first.weight[:, kept:].double(), full_matrices=False).Vh
         rows = torch.block_diag(torch.eye(kept).to(rest), rest).numpy()
         sampler = SeriesSampler(np.zeros(dimension), rows)
-        narrow = nn.Sequential(first.after(sampler, len(rows)), *layers[1:])  # type: ignore[arg-type]
+        narrow = nn.Sequential(first.after(sampler, len(rows)), *layers[1:])
         return replace(self, coefficients=narrow, sampler=sampler, width=max(len(rows), len(self.basis), 256))
 
     def reduced(self, xi: Array) -> Array:

@@ -78,8 +78,9 @@ def _check(folder: Path, marker: Path, record: dict[str, Any]) -> bool:
             earlier = json.loads(marker.read_text(encoding="utf-8"))
         RUN.check(earlier, marker)
         ours, theirs = record["options"], earlier["options"]
-        differing = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
-        if earlier["finished"] or earlier["command"] != record["command"] or not ours:
+        # An option that the earlier run lacks came with a later release.
+        differing = sorted(key for key in theirs if ours.get(key) != theirs[key])
+        if earlier["finished"] or earlier["command"] != record["command"] or not (ours and theirs):
             holds = f"{'a finished' if earlier['finished'] else 'an unfinished'} `{earlier['command']}` run"
         elif differing:
             holds = f"an unfinished run with other options ({', '.join(differing[:5])})"

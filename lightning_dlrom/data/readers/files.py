@@ -113,8 +113,7 @@ def _torch(path: Path, key: str | None, name: str) -> Source:
 READERS: dict[str, Callable[[Path, str | None, str], Source]] = {
     ".npy": _npy,
     ".npz": _npz,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
-    ".mat": _hdf5,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".mat"), _hdf5),
     **dict.fromkeys((".pt", ".pth"), _torch),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_table),
     **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
