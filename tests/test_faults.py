@@ -16,8 +16,9 @@ from pytorch_lightning.callbacks import LambdaCallback
 from benchmarks.soak import soak
 from lightning_dlrom import DLROM, Run, load
 from lightning_dlrom.callbacks import checkpoints
-from lightning_dlrom.errors import Interrupted, StorageError
+from lightning_dlrom.errors import InputError, Interrupted, StorageError
 from lightning_dlrom.workflows.fit import train
+from lightning_dlrom.workflows.folder import claimed
 from recipes.darcy import Darcy
 from tests.helpers import SMALL_DARCY, bump_data, cli, command, darcy_cli, darcy_data, finish, read_json, start
 from tests.test_generation import COUNTING, chunks

@@ -1,6 +1,7 @@
 """The DL-ROM: an autoencoder of solutions, and a map from inputs to its latent space."""
 
 import logging
+from itertools import starmap
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +19,10 @@ from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.correction import correction
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.plan import Plan
+from lightning_dlrom.models.reduction import stacked
 from lightning_dlrom.nn.networks import Codec, Networks
 from lightning_dlrom.snapshots import Snapshots, Split
+from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
 
 log = logging.getLogger(__name__)
@@ -92,22 +95,22 @@ class DLROM(SurrogateModule):
         codec, outputs = self.codec, snapshots.outputs
         device, dtype = codec.weights.device, next(self.networks.parameters()).dtype
         weights = codec.weights.double().cpu().numpy()
-        pieces: dict[str, list[Any]] = {name: [] for name in ("mu", "y", "norm", "deviation", "outside")}
+
+        def encoded(mu: Array, u: Array) -> list[Tensor]:
+            y = codec.packer(torch.from_numpy(u).to(device)).cpu()
+            norm, deviation = outputs.space.norm(u * weights), outputs.space.norm((u - outputs.mean) * weights)
+            outside = np.zeros(len(u))
+            if codec.offset is not None:
+                # By Pythagoras, what the basis misses is a constant of each sample.
+                whole = deviation if codec.offset.any() else norm
+                outside = (whole**2 - y.square().sum(dim=1).numpy()).clip(0)
+            found = codec.reader(torch.from_numpy(mu).to(device)).cpu(), y, torch.from_numpy(outside)
+            return [*(x.to(dtype) for x in found), torch.from_numpy(norm), torch.from_numpy(deviation)]
+
+        count = outputs.n_augmented if split == "train" else snapshots.count(split)
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            for mu, u in snapshots.blocks(split, augmented=split == "train"):
-                y = codec.packer(torch.from_numpy(u).to(device)).cpu()
-                norm, deviation = outputs.space.norm(u * weights), outputs.space.norm((u - outputs.mean) * weights)
-                outside = np.zeros(len(u))
-                if codec.offset is not None:
-                    # By Pythagoras, what the basis misses is a constant of each sample.
-                    whole = deviation if codec.offset.any() else norm
-                    outside = (whole**2 - y.square().sum(dim=1).numpy()).clip(0)
-                found = codec.reader(torch.from_numpy(mu).to(device)).cpu(), y, norm, deviation, outside
-                for name, values in zip(pieces, found, strict=True):
-                    pieces[name].append(
-                        torch.as_tensor(values).to(torch.float64 if name in ("norm", "deviation") else dtype)
-                    )
-        batch = {name: torch.cat(values) for name, values in pieces.items()}
+            columns = stacked(starmap(encoded, snapshots.blocks(split, augmented=split == "train")), count)
+        batch = dict(zip(("mu", "y", "outside", "norm", "deviation"), columns, strict=True))
         factors = self.loss.factors(batch["norm"].numpy(), batch["deviation"].numpy(), 1 / weights.mean())
         batch["factors"] = torch.from_numpy(factors).to(dtype)
         return {name: batch[name] for name in ("mu", "y", "outside", "factors")} if split == "train" else batch

@@ -1,5 +1,6 @@
 """Bases for inputs and outputs, as layers, with ranks chosen from the tails."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -90,7 +91,23 @@ def is_plenty(inputs: Side, features: int) -> bool:
 
 def applied(layer: nn.Module, side: Side, split: Split, augmented: bool = False) -> Tensor:
     """A layer's values on a split, in float64."""
-    return torch.cat([layer(torch.from_numpy(block)) for block in side.blocks(split, augmented)]).double()
+    count = len(side.splits[split]) * (1 + augmented * len(side.symmetries))
+    return stacked(([layer(torch.from_numpy(block))] for block in side.blocks(split, augmented)), count)[0].double()
+
+
+def stacked(blocks: Iterable[list[Tensor]], count: int) -> list[Tensor]:
+    """Each tensor of the blocks, end to end, for `count` rows in all.
+
+    Small pieces that were kept until the end would pin the large temporaries between them in the heap: gigabytes.
+    """
+    wholes: list[Tensor] = []
+    start = 0
+    for block in blocks:
+        wholes = wholes or [part.new_empty(count, *part.shape[1:]) for part in block]
+        for whole, part in zip(wholes, block, strict=True):
+            whole[start : start + len(part)] = part
+        start += len(block[0])
+    return wholes
 
 
 def has_amplitude(outputs: Side) -> bool:
