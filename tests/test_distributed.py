@@ -21,10 +21,13 @@ def test_two_ranks_match_one_process_with_the_same_global_batch():
     for process in [start(f"-m tests.ranks {ranks}", env=LOOPBACK) for ranks in (1, 2)]:
         finish(process)
     alone, first, second = (torch.load(path, weights_only=True) for path in ("1/rank0.pt", "2/rank0.pt", "2/rank1.pt"))
-    assert len(alone) == 10
+    assert len(alone) == 11
     for name, expected in alone.items():
-        torch.testing.assert_close(first[name]["held"], second[name]["held"], rtol=0, atol=0, msg=name)
-        if name != "soap":  # Its eigenbases amplify round-off.
+        for key in ("held", "prediction"):
+            torch.testing.assert_close(first[name][key], second[name][key], rtol=0, atol=0, msg=name)
+        if name == "corrected":  # A kernel matrix amplifies round-off.
+            assert first[name]["metrics"] == pytest.approx(expected["metrics"], rel=1e-3)
+        elif name != "soap":  # So do its eigenbases.
             assert first[name]["metrics"] == pytest.approx(expected["metrics"], rel=1e-6), name
             for key in ("last", "held", "prediction"):
                 torch.testing.assert_close(

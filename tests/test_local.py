@@ -51,7 +51,7 @@ def test_spectral_layers_use_the_discrete_sine_and_cosine_transforms(grid):
 
 
 def test_a_spectral_map_is_chosen_for_rough_fields_at_large_n_and_beats_a_dense_one():
-    data = darcy_data(Darcy(16, Exponential()), 600, symmetries=False)
+    data = darcy_data(Darcy(25, Exponential()), 600, symmetries=False)
     assert LocalMap.suited_to(data.load()) is None
     local, dense = (trained(DLROM(160, Compressed(local=choice, kernel=False)), data, 300) for choice in ("auto", None))
     assert errors(local, data)["rom"]["relative"] < 0.8 * errors(dense, data)["rom"]["relative"]

@@ -116,7 +116,7 @@ class Compressed(Architecture):
         # The local map's learning rate is high for a dense one, whose steps are scaled down to match.
         inverse = InverseChart(chart)
         inverse.scale /= 5
-        seen = min(features, 24)
+        seen = min(features, 24, 1 + snapshots.inputs.n_augmented // 170)  # With more it would overfit.
         dense = _from_least_squares(x, (5 * targets[0], 5 * targets[1]), seen, min(rank, 48), [64, 64])
         channels, shared = local.build(snapshots, basis, dtype, inverse.scale.numpy())
         both = DenseAndLocal(nn.Sequential(Leading(seen), dense, Leading(rank)), shared, features)

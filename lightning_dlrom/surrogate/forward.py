@@ -81,18 +81,8 @@ class Surrogate(nn.Module):
     def forward(self, mu: Any, check: bool = True) -> Any:
         """The predicted solution. Unless `check` is False, an input unlike the training inputs warns."""
         rows, leading = self._flat(mu, 0)
-        if isinstance(rows, Tensor):
-            value = self.network(rows)
-            value, flagged = (
-                value.to(torch.promote_types(value.dtype, rows.dtype)),
-                check and int(self.guard(rows).sum()),
-            )
-        else:
-            if (key := (check, rows.itemsize)) not in self._queries:
-                guard = self.guard if check else None
-                self._queries[key] = Queries(self.network, guard, rows, math.prod(self._shapes[1]))
-            value, flagged = self._queries[key](rows)
-        if flagged:
+        value, *flags = self._answers(rows, check)
+        if check and (flagged := flags[0].tolist().count(True)):
             warnings.warn(
                 f"{flagged} of {len(rows)} inputs are unlike the training inputs, so their predictions may be far "
                 "off. `predict(mu).flagged` says which; train on such inputs to cover them.",
@@ -100,6 +90,15 @@ class Surrogate(nn.Module):
                 stacklevel=4,
             )
         return value.reshape(leading + self._shapes[1])
+
+    def _answers(self, rows: Any, check: bool) -> tuple[Any, ...]:
+        """Flat predictions of the rows' kind; if checked, also whether each row is flagged."""
+        if isinstance(rows, Tensor):
+            value = self.network(rows)
+            return value.to(torch.promote_types(value.dtype, rows.dtype)), *([self.guard(rows)] if check else [])
+        if (key := (check, rows.itemsize)) not in self._queries:
+            self._queries[key] = Queries(self.network, self.guard if check else None, rows, math.prod(self._shapes[1]))
+        return self._queries[key](rows)
 
     # Replays hold the weights as they were, so whatever moves or copies the weights drops them.
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
@@ -111,11 +110,12 @@ class Surrogate(nn.Module):
 
     def predict(self, mu: Any, level: float = 0.95) -> Prediction:
         """The prediction, a split-conformal bound on its error at the given level, and a flag."""
-        rows, leading, as_numpy = self._rows(mu, 0)
-        value, flagged = self.network(rows), self.guard(rows)
-        bound = (self._quantile(level) * self.error_scale(value.detach())).masked_fill(flagged, math.inf)
-        extras = [x.reshape(leading).cpu().numpy()[()] if as_numpy else x.reshape(leading) for x in (bound, flagged)]
-        return Prediction(self._result(value, rows, (*leading, *self._shapes[1]), as_numpy), *extras)
+        rows, leading = self._flat(mu, 0)
+        value, flagged = self._answers(rows, True)
+        bound: Any = self._quantile(level) * self.error_scale(torch.as_tensor(value).detach())
+        bound = bound if isinstance(rows, Tensor) else bound.numpy()
+        bound[flagged] = math.inf
+        return Prediction(value.reshape(leading + self._shapes[1]), *(x.reshape(leading)[()] for x in (bound, flagged)))
 
     def error_scale(self, value: Tensor) -> Tensor:
         """What errors are taken to grow with: the size of each flat prediction, above a floor."""
@@ -187,12 +187,6 @@ class Surrogate(nn.Module):
         leading = _leading(tuple(value.shape), shape)
         return value.reshape(-1, math.prod(shape)), leading
 
-    def _rows(self, value: Any, side: int) -> tuple[Tensor, tuple[int, ...], bool]:
-        """As `_flat`, but always a tensor; also whether to answer in NumPy."""
-        rows, leading = self._flat(value, side)
-        as_numpy = not isinstance(rows, Tensor)
-        return torch.from_numpy(rows).to(next(self.buffers()).device) if as_numpy else rows, leading, as_numpy
-
     def _joined(self, named: Mapping[str, Any]) -> Any:
         fields = self.input_space.fields
         if set(named) != set(fields):
@@ -208,11 +202,6 @@ class Surrogate(nn.Module):
         batch = torch.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
         joined = torch.cat([piece.expand(*batch, -1) for piece in pieces], dim=-1)
         return joined if any(isinstance(value, Tensor) for value in named.values()) else joined.numpy()
-
-    @staticmethod
-    def _result(value: Tensor, like: Tensor, shape: tuple[int, ...], as_numpy: bool) -> Any:
-        value = value.to(torch.promote_types(value.dtype, like.dtype)).reshape(shape)
-        return value.numpy(force=True) if as_numpy else value
 
 
 def _leading(given: tuple[int, ...], sample: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,9 +2,12 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.nn.invertible import Bounds, Composition, Householder, MonotoneActivation, OnBasis
@@ -51,15 +54,19 @@ class InvertibleSurrogate(Surrogate):
             tolerance: The relative change at which each layer's iteration stops; by default, round-off.
             max_iterations: For each layer.
         """
-        rows, leading, as_numpy = self._rows(u, 1)
-        return self._result(
-            self.network.inverse(rows, tolerance, max_iterations), rows, (*leading, *self._shapes[0]), as_numpy
-        )
+        return self._mapped(lambda rows: self.network.inverse(rows, tolerance, max_iterations), u, 1, self._shapes[0])
 
     def log_det(self, x: Any) -> Any:
         """The exact log |det| of F's Jacobian at each sample."""
-        rows, leading, as_numpy = self._rows(x, 0)
-        return self._result(self.network.log_det(rows), rows, leading, as_numpy)
+        return self._mapped(self.network.log_det, x, 0, ())
+
+    def _mapped(self, function: Callable[[Tensor], Tensor], given: Any, side: int, shape: tuple[int, ...]) -> Any:
+        """A map of flat tensors, for one sample or a batch of either kind."""
+        flat, leading = self._flat(given, side)
+        rows = flat if isinstance(flat, Tensor) else torch.from_numpy(flat).to(next(self.buffers()).device)
+        value = function(rows)
+        value = value.to(torch.promote_types(value.dtype, rows.dtype)).reshape(leading + shape)
+        return value if isinstance(flat, Tensor) else value.numpy(force=True)
 
     @property
     def certificate(self) -> Certificate:

@@ -42,19 +42,19 @@ class Queries:
                 width = replay.width
         self.size = max(64, BLOCK_VALUES // width)
 
-    def __call__(self, rows: Any) -> tuple[Any, int]:
-        """The flat outputs, at least as precise as the rows, and how many rows are flagged."""
+    def __call__(self, rows: Any) -> tuple[Any, ...]:
+        """The flat outputs, at least as precise as the rows; with a guard, also whether each row is flagged."""
         size = self.size
         value, *flags = self.run(rows[:size])
         dtype = np.promote_types(value.dtype, rows.dtype)
         if len(rows) <= size:
-            return value.astype(dtype, copy=False), int(np.count_nonzero(flags[0])) if flags else 0
+            return value.astype(dtype, copy=False), *flags
         result = np.empty((len(rows), value.shape[1]), dtype)
         result[:size] = value
         for start in range(size, len(rows), size):
             result[start : start + size], *more = self.run(rows[start : start + size])
             flags += more
-        return result, sum(map(np.count_nonzero, flags))
+        return (result, np.concatenate(flags)) if flags else (result,)
 
     def _in_torch(self, rows: Any) -> tuple[Any, ...]:
         with torch.inference_mode():
