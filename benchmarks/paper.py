@@ -3,9 +3,14 @@
 import argparse
 from dataclasses import replace
 
+import numpy as np
+import torch
+
 from benchmarks.common import PROBLEMS, configured, show, timed_fit
 from lightning_dlrom.assessment.errors import measure, projection
 from lightning_dlrom.models.compressed import Compressed
+from lightning_dlrom.uq import ReducedMap
+from lightning_dlrom.uq.laplace import jacobian
 
 CASES = [("darcy", 16), ("rough", 16), ("rough", 128), ("burgers", 16), ("burgers", 64), ("inclusion", 3)]
 
@@ -71,7 +76,22 @@ def advice() -> None:
     show("advice", ["", "T", "advised n", "by", "guaranteed n", "autoencoder %", "over T", "smallest n"], rows)
 
 
+def floor() -> None:
+    """What any smooth autoencoder of Darcy must lose, to first order: the tail of the solution map's Jacobian."""
+    model, data, options = configured("darcy --model.latent_dim 48")
+    timed_fit(model, data, options, max_steps=100)
+    rom, rng = model.surrogate(), np.random.default_rng(0)
+    reduced = ReducedMap.of(rom, data.problem.law().sampler(rom.input_space))
+    factor = np.linalg.cholesky(reduced.basis @ (rom.output_space.gram @ reduced.basis.T))
+    xi = rng.standard_normal((200, reduced.sampler.dimension))
+    slopes = [factor.T @ jacobian(reduced.coefficients, point).numpy() for point in torch.from_numpy(xi)]
+    values = np.linalg.svdvals(np.array(slopes)) / rom.output_space.norm(reduced.expand(reduced.reduced(xi)))[:, None]
+    lost = values * rng.standard_normal((100, *values.shape))
+    show("floor", ["n", "relative %"], [[n, 100 * np.linalg.norm(lost[..., n:], axis=2).mean()] for n in (16, 17, 20)])
+
+
 if __name__ == "__main__":
+    parts = {"errors": errors, "advice": advice, "floor": floor}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["errors", "advice"])
-    {"errors": errors, "advice": advice}[parser.parse_args().part]()
+    parser.add_argument("part", choices=parts)
+    parts[parser.parse_args().part]()

@@ -79,6 +79,15 @@ def test_blocks_and_single_samples_give_the_same_answers_and_flags(fitted, monke
         rom(mu + 10)
 
 
+def test_numpy_queries_follow_weights_that_are_changed_in_place(fitted):
+    rom = load(fitted[0] / "surrogate.pt")
+    before = rom(mu := new_inputs(rom, 2), check=False)
+    for parameter in rom.parameters():
+        parameter *= 0.9
+    assert rom(mu, check=False) == pytest.approx(rom(torch.from_numpy(mu), check=False).numpy(), abs=1e-5)
+    assert rom(mu, check=False) != pytest.approx(before, abs=1e-3)
+
+
 @pytest.mark.parametrize("bad", [np.zeros(80), np.zeros((81, 3)), np.zeros(81, complex), np.array(["a"] * 81)])
 def test_wrong_inputs_are_refused(rom, bad):
     with pytest.raises(InputError, match=r"shape \(81,\)|real numbers"):

@@ -351,6 +351,5 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
         return self._copied(freeze(nn.Sequential(*flat)))
 
     def _copied(self, frozen: dict[str, Any]) -> Any:
-        return thaw(
-            map_leaves(frozen, Tensor, lambda tensor: tensor.detach().cpu().clone()), self._own_classes()
-        ).eval()
+        frozen = map_leaves(frozen, Tensor, lambda tensor: tensor.detach().cpu().clone())
+        return thaw(frozen, self._own_classes()).eval()

@@ -11,7 +11,7 @@ from lightning_dlrom.nn.networks import Networks
 
 log = logging.getLogger(__name__)
 
-MAX_CENTRES = 4096
+CENTRES = (400, 4096)
 STATES = 48
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # What a kernel must bring the validation error down to. It makes a dense map's queries several times dearer.
@@ -32,39 +32,44 @@ def correction(networks: Networks, features: int, train: dict[str, Tensor], val:
         squared = networks.squared_norm(networks.decoder(codes.to(val["y"])) - val["y"]) + val["outside"]
         return float((squared.sqrt() * val["factors"][:, 0]).mean().nan_to_num(torch.inf))
 
-    def mapped(mu: Tensor) -> Tensor:
-        return torch.cat([networks.phi(block) for block in mu.split(64)]).double()
-
-    held = mapped(val["mu"])
-    plain = error(held)
+    held = _mapped(networks, val["mu"])
+    plain, limit = error(held), error(networks.encoder(val["y"]))
     wanted = plain * (WORTHWHILE_IF_LOCAL if networks.through_encoder else WORTHWHILE)
-    if error(networks.encoder(val["y"])) >= wanted:
+    if limit >= wanted:
         return None  # The autoencoder is the limit.
 
-    rows = torch.randperm(len(train["y"]), generator=torch.Generator().manual_seed(0))[:MAX_CENTRES]
-    mu, codes = train["mu"][rows].cpu(), networks.encoder(train["y"][rows].cpu())
-    x, states = mu[:, :features].double(), _states(networks.decoder, codes)
-    # Regression is linear in its targets, so one factorisation serves every share of φ.
-    kernel, targets = tuned(x, states), torch.cat([codes.double(), mapped(mu)], dim=1)
-    fits = [kernel.fit(x, torch.cat([targets, states], dim=1))]
-    guess, width = _columns(fits[0], x, slice(targets.shape[1], None)), codes.shape[1]
-    if not networks.through_encoder:  # A local map has those products already.
-        fits.append(kernel.refit(guess, x, states, targets))
-
-    found = []
-    for fit in fits:
-        direct, through = fit(val["mu"].double()).split(width, dim=1)[:2]
-        found += [(error(direct + share * (held - through)), share, fit) for share in SHARES]
-    lowest, share, fit = min(found, key=lambda entry: entry[0])
+    rows = torch.randperm(len(train["y"]), generator=torch.Generator().manual_seed(0))
+    # Few centres are quicker to fit and to query, and will do if they come near the autoencoder's own error.
+    for count in sorted({min(len(rows), size) for size in CENTRES}):
+        found = []
+        for fit in _fits(networks, features, train["mu"][rows[:count]].cpu(), train["y"][rows[:count]].cpu()):
+            direct, through = fit(val["mu"].double()).split(held.shape[1], dim=1)[:2]
+            found += [(error(direct + share * (held - through)), share, fit) for share in SHARES]
+        lowest, share, fit = min(found, key=lambda entry: entry[0])
+        if lowest < min(1.05 * limit, wanted):
+            break
     if not lowest < wanted:
         return None
-    log.info("A kernel on %d snapshots lowers the validation error by %.0f%%.", len(x), 100 - 100 * lowest / plain)
-    fit.weights, fit.linear = (m[:, :width] - share * m[:, width : 2 * width] for m in (fit.weights, fit.linear))
+    log.info("A kernel on %d snapshots lowers the validation error by %.0f%%.", count, 100 - 100 * lowest / plain)
+    n = held.shape[1]
+    fit.weights, fit.linear = (m[:, :n] - share * m[:, n : 2 * n] for m in (fit.weights, fit.linear))
     return Corrected(nn.Identity(), share, fit)
 
 
-def _columns(fit: KernelSum, x: Tensor, part: slice) -> KernelSum:
-    return KernelSum(fit.metric, x, fit.weights[:, part], fit.linear[:, part])
+def _mapped(networks: Networks, mu: Tensor) -> Tensor:
+    return torch.cat([networks.phi(block) for block in mu.split(64)]).double()
+
+
+def _fits(networks: Networks, features: int, mu: Tensor, y: Tensor) -> list[KernelSum]:
+    """Regressions whose values start with the true codes and then φ's. Being linear, they serve every share of φ."""
+    codes = networks.encoder(y)
+    x, states = mu[:, :features].double(), _states(networks.decoder, codes)
+    kernel, targets = tuned(x, states), torch.cat([codes.double(), _mapped(networks, mu)], dim=1)
+    plain = kernel.fit(x, torch.cat([targets, states], dim=1))
+    if networks.through_encoder:  # A local map has the products of input and solution already.
+        return [plain]
+    guess = KernelSum(plain.metric, x, *(m[:, targets.shape[1] :] for m in (plain.weights, plain.linear)))
+    return [plain, kernel.refit(guess, x, states, targets)]
 
 
 def _states(decoder: nn.Module, codes: Tensor) -> Tensor:

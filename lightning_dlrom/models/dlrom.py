@@ -150,8 +150,10 @@ class DLROM(SurrogateModule):
     def finishing(self, networks: Networks) -> nn.Module | None:
         if not (self.plan.kernel_features and (self.loss.rom or self.loss.latent)):
             return None
-        train, val = self.trainer.train_dataloader, self.encode(self._trained_snapshots(), "val")
-        return correction(networks, self.plan.kernel_features, train.tensors, val)  # type: ignore[union-attr]
+        snapshots = self._trained_snapshots()
+        # The library's own batches hold the encoded split already.
+        train = getattr(self.trainer.train_dataloader, "tensors", None) or self.encode(snapshots, "train")
+        return correction(networks, self.plan.kernel_features, train, self.encode(snapshots, "val"))
 
     @property
     def _phi(self) -> nn.Module:

@@ -67,14 +67,14 @@ class LocalMap:
         inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
         if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
             return None
-        side, flat = max(inputs[0]), len(inputs[0]) == 2
-        if flat and side > 24:
+        side, planar = max(inputs[0]), len(inputs[0]) == 2
+        if planar and side > 24:
             pooling = -(-side // MAX_SIDE)
             stride = round(side / pooling / 13.5)
             return cls(3 * stride, stride, 32, spectral=3, pooling=pooling)
-        stride = 1 if flat else -(-side // 64)
+        stride = 1 if planar else -(-side // 64)
         dilations = (*(2**k for k in range(int(np.log2(-(-side // stride) - 1)) + 1)), 1)
-        return cls(stride + 2 * -(-stride // 4), stride, 24 if flat else 48, 2, dilations)
+        return cls(stride + 2 * -(-stride // 4), stride, 24 if planar else 48, 2, dilations)
 
     @classmethod
     def suited_to(cls, snapshots: Snapshots, fine: bool = False) -> "LocalMap | None":

@@ -100,7 +100,7 @@ class Surrogate(nn.Module):
             self._queries[key] = Queries(self.network, self.guard if check else None, rows, math.prod(self._shapes[1]))
         return self._queries[key](rows)
 
-    # Replays hold the weights as they were, so whatever moves or copies the weights drops them.
+    # Replays point at the weights' memory, so whatever moves or copies the weights drops them.
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         self._queries.clear()
         return super()._apply(fn, recurse)

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class Replay:
-    """A network as a flat list of NumPy calls, for batches of any size.
+    """A network as a flat list of NumPy calls, for batches of any size. It shares the weights' memory.
 
     Args:
         network: Maps a batch to a tuple of tensors on the CPU. It must not branch on its input's values.
@@ -92,7 +92,7 @@ class _Tape(TorchFunctionMode):
 
 
 def _affine(x: _Value, matrix: Any, bias: Any) -> _Value:
-    product = x(np.ndarray.dot, np.ascontiguousarray(matrix) if matrix.size < 2**15 else matrix)
+    product = x(np.ndarray.dot, matrix)
     return product if bias is None else product(operator.iadd, bias)
 
 
