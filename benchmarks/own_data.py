@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import errors_of, show, timed_fit
-from benchmarks.peers import CHOICES, FNO_SETTINGS, ezyrb_rbf, fno
+from benchmarks.peers import FNO_SETTINGS, ezyrb_rbf, fno
 from lightning_dlrom import DLROM, ArrayDataModule, Run
 from lightning_dlrom.problems.embedded import Diffusion
 from lightning_dlrom.spaces import Array, Space
@@ -116,8 +116,8 @@ def parametric(folder: Path) -> None:
         rom, snapshots = compared(data), data.load()
         settings = [
             {"kernel": k, "epsilon": e}
-            for k in CHOICES["EZyRB POD-RBF"][1]["kernel"]
-            for e in ([1] if k in ("thin_plate_spline", "cubic") else [0.3, 1, 3])
+            for k in ("thin_plate_spline", "cubic", "gaussian")
+            for e in ([0.3, 1, 3] if k == "gaussian" else [1])
         ]
         best = min(settings, key=lambda setting: relative(ezyrb_rbf(snapshots, 0, **setting), data, "val"))
         # The peer's final fit gets every snapshot that is not for the test.

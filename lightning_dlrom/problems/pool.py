@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 from tqdm.auto import tqdm
 
-from lightning_dlrom.errors import InputError, SolverError
+from lightning_dlrom.errors import InputError, SolverError, StorageError
 from lightning_dlrom.executors import Workers
 from lightning_dlrom.problems.base import Problem, Solver
 from lightning_dlrom.spaces import Array, Space
@@ -80,12 +80,16 @@ class SolverPool:
     def run(self, task: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
         """Yield task(solver, *job) for each job as it finishes. Few jobs are held at a time."""
         pending: set[Future[T]] = set()
-        for job in jobs:
-            pending.add(self._executor.submit(_run, self._recipe, task, *job))
-            if len(pending) > 2 * self.count:
-                done, pending = wait(pending, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in done)
-        yield from (future.result() for future in pending)
+        try:
+            for job in jobs:
+                pending.add(self._executor.submit(_run, self._recipe, task, *job))
+                if len(pending) > 2 * self.count:
+                    done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                    yield from (future.result() for future in done)
+            yield from (future.result() for future in pending)
+        except StorageError:
+            wait(pending)  # A worker that was killed while writing would leave its partial file on the full disk.
+            raise
 
     def attempt(self, inputs: Array, label: str | None = None) -> tuple[Array, dict[int, str]]:
         """As `solve_each`, over all workers. With a label, progress is shown."""
