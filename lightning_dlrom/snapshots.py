@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.choices import Choices
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Indices, Space
 from lightning_dlrom.spectra import Spectrum, pod
@@ -211,12 +212,22 @@ class Snapshots:
         outputs: The u. They share their splits with the inputs.
         n_parameters: p, if μ is known to depend on finitely many numbers.
         origin: Arrays and plain values that say where the set came from. Surrogates keep them.
+        groups: A label for each row, equal for rows that belong to one case; None if all rows are independent.
+        own_test: Whether the user gave the test split apart. It may then follow another law than the rest.
+        failed_inputs: The flat inputs whose solves failed, if any are known.
+        sampler: Gives the map from standard normal vectors to inputs, if their law is known.
+        choices: What was decided while reading and splitting the set.
     """
 
     inputs: Side
     outputs: Side
     n_parameters: int | None = None
     origin: dict[str, Any] = field(default_factory=dict)
+    groups: Indices | None = None
+    own_test: bool = False
+    failed_inputs: Array | None = None
+    sampler: Callable[[], Any] | None = None
+    choices: Choices = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not all(self.count(split) for split in ("train", "val", "test")):
