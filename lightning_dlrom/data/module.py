@@ -24,6 +24,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         test_fraction: The share of all snapshots that is kept for the test.
         val_fraction: The share that chooses weights and settings.
         calibration_fraction: The share that calibrates the error bound.
+        skip_failed: Go on without the samples whose solves failed.
 
     Attributes:
         seconds: How long it took to generate or read the snapshots.
@@ -36,13 +37,14 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         test_fraction: float = 0.1,
         val_fraction: float | None = None,
         calibration_fraction: float | None = None,
+        skip_failed: bool = False,
     ) -> None:
         super().__init__()
         if seed < 0 or (batch_size is not None and batch_size < 1):
             raise InputError(
                 f"The seed must not be negative and the batch size at least 1; got {seed} and {batch_size}."
             )
-        self.batch_size, self.seed = batch_size, seed
+        self.batch_size, self.seed, self.skip_failed = batch_size, seed, skip_failed
         self.test_fraction, self.val_fraction, self.calibration_fraction = (
             test_fraction,
             val_fraction,
