@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -11,16 +12,20 @@ import yaml
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 import lightning_dlrom
-from lightning_dlrom.callbacks.tracking import Mode
+from lightning_dlrom.callbacks.tracking import Mode, flattened
+from lightning_dlrom.cli.imports import imports_limited
 from lightning_dlrom.data.arrays import ArrayDataModule
 from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import CHECKPOINT
-from lightning_dlrom.storage import reading
+from lightning_dlrom.storage import Protection, map_leaves, reading
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.run import TRAINER_DEFAULTS, Run
 
 MODELS = ("DLROM", "InvertibleOperator")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+# The options that name where things go. Any other may name a file that is read.
+DESTINATIONS = ("out", "run_dir", "trainer", "data.cache_dir")
 
 
 class CommandLine(LightningCLI):
@@ -50,22 +55,26 @@ class CommandLine(LightningCLI):
             raise InputError(
                 f"`{command}` needs a solver. Run it through a recipe, as in `python -m recipes.darcy {command}`."
             )
+        self.checkpoint: Path | None = None
+        self.saved: dict[str, Any] = {}
+        self.typed = _values([*before, *args])
         layers, model_class, args = self._layers(command, before, args)
         self.arguments = [*(x for layer in layers for x in ("--config", json.dumps(layer))), *args]
-        super().__init__(
-            getattr(lightning_dlrom, model_class),
-            ArrayDataModule if problem is None else ProblemDataModule,
-            save_config_callback=None,
-            trainer_defaults=TRAINER_DEFAULTS,
-            seed_everything_default=0,
-            parser_kwargs={
-                "prog": f"{program} {command}",
-                "description": (self.workflow.__doc__ or "").partition("\n")[0],
-            },
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
+        with imports_limited(self.checkpoint, self.saved, self._given() if self.saved else None):
+            super().__init__(
+                getattr(lightning_dlrom, model_class),
+                ArrayDataModule if problem is None else ProblemDataModule,
+                save_config_callback=None,
+                trainer_defaults=TRAINER_DEFAULTS,
+                seed_everything_default=0,
+                parser_kwargs={
+                    "prog": f"{program} {command}",
+                    "description": (self.workflow.__doc__ or "").partition("\n")[0],
+                },
+                run=False,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
 
     def _layers(self, command: str, before: list[str], args: list[str]) -> tuple[list[dict[str, Any]], str, list[str]]:
         """The configs that lie under the command line, the model's class, and the remaining arguments."""
@@ -87,7 +96,9 @@ class CommandLine(LightningCLI):
             )
             if saved and ("problem" in saved) != (self.problem_class is not None):
                 raise InputError(f"{known.ckpt_path} is from another program. Use the recipe or command of its fit.")
-            layers.append({key: saved[key] for key in ("problem", "data", "model", "model_class") if key in saved})
+            self.checkpoint = known.ckpt_path
+            self.saved = {key: saved[key] for key in ("problem", "data", "model", "model_class") if key in saved}
+            layers.append(self.saved)
         layers += [self._preset(name) for name in presets.preset]
         layers += [_config(path).get(command, {}) for path in outer.config]
         chosen = [layer.get("model_class") for layer in (*layers, *map(_config, known.config))]
@@ -102,6 +113,13 @@ class CommandLine(LightningCLI):
                 layer.pop("model", None)
         return layers, model_class, args
 
+    def _given(self) -> list[Any]:
+        """All that the user and the recipe say: the command line, its configs, any preset, the problem's defaults."""
+        configs = [_config(value) for value in self.typed if value.endswith(CONFIG_SUFFIXES) and Path(value).is_file()]
+        presets = [self._preset(name) for name in self._preset_names()]
+        parameters = inspect.signature(self.problem_class).parameters if self.problem_class else {}
+        return [self.typed, configs, presets, [parameter.default for parameter in parameters.values()]]
+
     def _preset_names(self) -> list[str]:
         return sorted(path.stem for path in self.presets.glob("*.yaml")) if self.presets else []
 
@@ -115,6 +133,9 @@ class CommandLine(LightningCLI):
         others = ", ".join(name for name in self._preset_names() if name != "default") or "none here"
         parser.add_argument("--preset", type=str | None, help=f"A packaged config; repeatable. Choices: {others}.")
         parser.add_argument("--run_dir", type=Path | None, help="The run folder; by default a new one under runs/.")
+        parser.add_argument(
+            "--overwrite", action="store_true", help="Replace files that are in the way, but none that is being read."
+        )
         parser.add_argument(
             "--wandb", type=Mode, default="auto", help="auto is offline, unless WANDB_MODE or a sweep agent asks."
         )
@@ -134,7 +155,7 @@ class CommandLine(LightningCLI):
 
     def instantiate_classes(self) -> None:
         options = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
-        del options["preset"], options["run_dir"]
+        del options["preset"], options["run_dir"], options["overwrite"]
         try:
             self.config_init = self.parser.instantiate_classes(self.config)
         except ValueError as error:
@@ -146,11 +167,34 @@ class CommandLine(LightningCLI):
             self.config["wandb"],
             options,
             name,
+            Protection(self._reads(options), self.config["overwrite"]),
         )
+
+    def _reads(self, options: dict[str, Any]) -> tuple[str, ...]:
+        """Every text that may name a file to read, whether it was typed or came from a config or checkpoint."""
+        texts = [value for value in self.typed if value.endswith(CONFIG_SUFFIXES)]
+        for key, value in flattened(options).items():
+            if key not in DESTINATIONS and key.partition(".")[0] not in DESTINATIONS:
+                map_leaves(value, str, texts.append)
+        return tuple(texts)
 
     def execute(self) -> None:
         """Call the workflow."""
         self.workflow(**{name: self.run if name == "run" else self.config_init[name] for name in self.needs})
+
+
+def _values(args: list[str]) -> list[str]:
+    """The values on a command line, but for those that say where results go.
+
+    >>> _values(["--inputs", "mu.npy", "--out", "u.npy", "--config=my.yaml"])
+    ['mu.npy', 'my.yaml']
+    """
+    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("-") else [arg])]
+    return [
+        word
+        for option, word in pairwise(["", *words])
+        if not word.startswith("-") and option.removeprefix("--") not in DESTINATIONS
+    ]
 
 
 def _config(source: str) -> dict[str, Any]:

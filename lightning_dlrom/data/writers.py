@@ -9,25 +9,48 @@ import torch
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Space
-from lightning_dlrom.spaces.paraview import write_vtu
-from lightning_dlrom.storage import atomic
+from lightning_dlrom.spaces.paraview import series_meshes, series_paths
+from lightning_dlrom.storage import Protection, atomic, keep_receipts
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".pt", ".csv", ".vtu")
 
 
-def check_suffix(path: Path) -> None:
-    """Refuse a kind of file that cannot be written, before any work is done."""
-    if path.suffix not in SUFFIXES:
-        raise InputError(f"Cannot write {path}: its name must end in one of {', '.join(SUFFIXES)}.")
+class Destination:
+    """Where predictions go. What cannot or may not be written is refused here, before any work is done.
+
+    Args:
+        path: A file with one of `SUFFIXES`. Several samples or times in .vtu give numbered files beside it.
+        protection: Which files may be replaced.
+        option: The option that chose the path, for messages.
+    """
+
+    def __init__(self, path: Path, protection: Protection, option: str = "--out") -> None:
+        if path.suffix not in SUFFIXES:
+            raise InputError(f"Cannot write {path}: its name must end in one of {', '.join(SUFFIXES)}.")
+        self.path, self.protection, self.option = path, protection, option
+        if path.suffix != ".vtu":
+            protection.check([path], option)
+
+    def check(self, count: int, space: Space) -> None:
+        """Refuse a .vtu series that would replace protected files; its names depend on the count of samples."""
+        if self.path.suffix == ".vtu":
+            self.protection.check(series_paths(self.path, count, space), self.option)
+
+    def write(self, arrays: dict[str, Any], space: Space) -> None:
+        """Write arrays["value"]; formats with keys also get the other arrays."""
+        paths = [self.path]
+        if self.path.suffix == ".vtu":
+            paths = series_paths(self.path, arrays["value"].size // space.size, space)
+            for path, mesh in zip(paths, series_meshes(arrays["value"], space), strict=True):
+                with atomic(path) as partial:
+                    mesh.write(partial, "vtu")
+        else:
+            _write_arrays(self.path, arrays, space)
+        keep_receipts(paths)
 
 
-def write_predictions(path: Path, arrays: dict[str, Any], space: Space) -> None:
-    """Write arrays["value"]; formats with keys also get the other arrays."""
-    check_suffix(path)
+def _write_arrays(path: Path, arrays: dict[str, Any], space: Space) -> None:
     value = arrays["value"]
-    if path.suffix == ".vtu":
-        write_vtu(path, value, space)
-        return
     with atomic(path) as partial:
         if path.suffix == ".npy":
             np.save(partial, value)

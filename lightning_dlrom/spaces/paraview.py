@@ -1,6 +1,8 @@
 """Samples as files for ParaView."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,24 @@ def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
 
     Several samples or times give numbered files, which ParaView opens as one series.
     """
+    paths = series_paths(Path(path), np.size(samples) // space.size, space)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    for name, mesh in zip(paths, series_meshes(samples, space), strict=True):
+        mesh.write(name, "vtu")
+    return paths
+
+
+def series_paths(path: Path, count: int, space: Space) -> list[Path]:
+    """The files for `count` samples: one for each sample and time."""
+    files = count * len(space.field().dofs)
+    return [path] if files == 1 else [path.with_stem(f"{path.stem}_{number:04d}") for number in range(files)]
+
+
+def series_meshes(samples: Array, space: Space) -> Iterator[Any]:
+    """A meshio mesh with the values of each sample at each time."""
     import meshio
 
-    path, fields = Path(path), {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
+    fields = {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
     corners = simplices(next(iter(fields.values()), space.field()))[1]
     dimension = corners.shape[2]
     vertices, cells = np.unique(corners.reshape(-1, dimension), axis=0, return_inverse=True)
@@ -25,7 +42,6 @@ def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
     }
 
     rows, times = np.reshape(samples, (-1, space.size)), len(space.field().dofs)
-    paths = []
     for number in range(len(rows) * times):
         row, time = divmod(number, times)
         mesh = meshio.Mesh(np.pad(vertices, [(0, 0), (0, 3 - dimension)]), blocks)
@@ -36,7 +52,4 @@ def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
                 mesh.cell_data[name] = [values]
             else:
                 mesh.point_data[name] = values
-        paths.append(path if len(rows) * times == 1 else path.with_stem(f"{path.stem}_{number:04d}"))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        mesh.write(paths[-1], "vtu")
-    return paths
+        yield mesh

@@ -11,6 +11,9 @@ from typing import Any
 
 from lightning_dlrom.errors import DLROMError, StorageError
 
+# Hexadecimal digits that keep apart the partial files of processes that write one path.
+_TAG_LENGTH = 8
+
 
 @dataclass(frozen=True)
 class Format:
@@ -35,10 +38,21 @@ class Format:
             )
 
 
+def partial_name(path: Path) -> Path:
+    """A new hidden name beside a file, for while it is being written."""
+    return path.with_name(f".partial-{uuid.uuid4().hex[:_TAG_LENGTH]}-{path.name}")
+
+
+def partial_pattern(pattern: str) -> str:
+    """The glob pattern for the partial files of those that match a pattern."""
+    path = Path(pattern)
+    return str(path.with_name(f".partial-{'[0-9a-f]' * _TAG_LENGTH}-{path.name}"))
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` once it has been written whole."""
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    partial = partial_name(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -10,9 +10,8 @@ import numpy as np
 from lightning_dlrom.data.layout import matching_axis
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.readers import Source, read
-from lightning_dlrom.data.readers.files import split_key
 from lightning_dlrom.data.readers.source import Samples, solid
-from lightning_dlrom.data.writers import check_suffix, write_predictions
+from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
 from lightning_dlrom.report import Table
@@ -97,28 +96,26 @@ def predict(
     """
     if (surrogate is None) == (ckpt_path is None) or (surrogate is not None and inputs is None):
         raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
-    if out is not None:
-        check_suffix(out)
-        if any(
-            out.resolve() == path.resolve() for path in (surrogate, ckpt_path, inputs and split_key(inputs)[0]) if path
-        ):
-            raise InputError(f"--out {out} is one of the files being read. Choose another name.")
+    protection = run.protection.also_reading(surrogate, ckpt_path, inputs)
+    destination = Destination(out or run.folder / "predictions.npy", protection, "--out" if out else "--run_dir")
     if surrogate is not None and out is not None:
-        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), out)
+        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), destination)
         return
     with run.open("predict"):
-        out = out or run.folder / "predictions.npy"
         if ckpt_path is not None:
             _restore(model, data, ckpt_path)
         if inputs is not None:
-            _predict_file(opened(surrogate, classes) if surrogate else model.surrogate(), read(inputs, "inputs"), out)
+            rom = opened(surrogate, classes) if surrogate else model.surrogate()
+            _predict_file(rom, read(inputs, "inputs"), destination)
         else:
+            space = data.load().outputs.space
+            destination.check(data.load().count("test"), space)
             batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
-            write_predictions(out, {"value": np.concatenate(batches)}, data.load().outputs.space)
-            print(out)
+            destination.write({"value": np.concatenate(batches)}, space)
+            print(destination.path)
 
 
-def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
+def _predict_file(rom: Surrogate, source: Source, out: Destination) -> None:
     space = rom.input_space
     if source.columns and sorted(source.columns) == sorted(space.fields):
         source = Source(source.array[:, [source.columns.index(name) for name in space.fields]], source.name, 0)
@@ -132,6 +129,7 @@ def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
             "Give inputs on the training mesh."
         )
     samples.check_finite()
+    out.check(len(samples), rom.output_space)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", TrustWarning)
         # Blocks are sized by the inputs, so few parameters for a large field need smaller ones.
@@ -141,7 +139,7 @@ def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
     arrays = {
         name: np.concatenate(parts) for name, parts in zip(found[0]._fields, zip(*found, strict=True), strict=True)
     }
-    if notes and out.suffix not in (".npy", ".csv", ".vtu"):
+    if notes and out.path.suffix not in (".npy", ".csv", ".vtu"):
         log.warning("%s", notes[0].message)
     if len(flagged := np.flatnonzero(arrays["flagged"])):
         listed = ", ".join(map(str, flagged[:10])) + (", …" if len(flagged) > 10 else "")
@@ -151,5 +149,5 @@ def _predict_file(rom: Surrogate, source: Source, out: Path) -> None:
             len(samples),
             listed,
         )
-    write_predictions(out, {name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
-    print(out)
+    out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
+    print(out.path)

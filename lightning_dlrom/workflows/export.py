@@ -1,8 +1,10 @@
 """A surrogate for use outside this library."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
+from lightning_dlrom.storage import keep_receipts
 from lightning_dlrom.surrogate import export as exporting
 from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.workflows.run import Run
@@ -24,11 +26,12 @@ def export(
         out: A file that ends in .onnx or .pt2.
         classes: Your own network classes that the surrogate holds, each as module:Class.
     """
+    option, folder = ("--out", nullcontext()) if out else ("--run_dir", run.open("export"))
+    out = out or run.folder / ("surrogate.onnx" if format == "onnx" else "surrogate.pt2")
+    run.protection.also_reading(surrogate).check([out], option)
     rom = opened(surrogate, classes)
-    if out is None:
-        with run.open("export"):
-            exporting.export(rom, out := run.folder / ("surrogate.onnx" if format == "onnx" else "surrogate.pt2"))
-    else:
+    with folder:
         exporting.export(rom, out)
+    keep_receipts([out])
     print(f"Takes and gives {str(exporting.export_dtype(rom)).removeprefix('torch.')} batches.", out, sep="\n")
     return out

@@ -22,7 +22,7 @@ from lightning_dlrom.callbacks.progress import Progress
 from lightning_dlrom.callbacks.tracking import Mode, tracked
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.sharding import Sharded
-from lightning_dlrom.storage import write_text
+from lightning_dlrom.storage import Protection, write_text
 from lightning_dlrom.workflows.folder import claimed
 
 TRAINER_DEFAULTS = {
@@ -44,6 +44,7 @@ class Run:
         wandb: "auto" is offline, unless `WANDB_MODE` or a sweep agent says otherwise.
         options: All options as plain values, for `config.yaml`. An unfinished run with the same is resumed.
         name: What the report, and the default folder, are called.
+        protection: What the run reads, and whether it may replace files that it did not write.
     """
 
     def __init__(
@@ -53,12 +54,14 @@ class Run:
         wandb: Mode = "auto",
         options: dict[str, Any] | None = None,
         name: str = "dlrom",
+        protection: Protection | None = None,
     ) -> None:
         self.folder = Path(
             folder or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         ).expanduser()
         self.trainer_options = {**TRAINER_DEFAULTS, **(trainer or {})}
         self.wandb, self.options, self.name = wandb, options or {}, name
+        self.protection = protection or Protection()
         self._exits = ExitStack()
 
     @property
@@ -71,8 +74,9 @@ class Run:
         """Claim the folder for the length of a workflow."""
         with self._exits:
             if self.is_main:
-                self._exits.enter_context(claimed(self.folder, command, self.options))
-                if self.options:
+                logs = self.wandb != "disabled"
+                self._exits.enter_context(claimed(self.folder, command, self.options, self.protection, logs))
+                if self.options and not (self.folder / "config.yaml").exists():
                     write_text(self.folder / "config.yaml", yaml.safe_dump(self.options, sort_keys=False))
             yield
 
