@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+# Solutions that differ by less than this share of their size are constant, as far as float64 can tell.
+ROUND_OFF = 1e-14
+
 
 class FieldErrors(Metric):
     """Four summaries of the error norms ‖e‖ of a set of samples.
@@ -40,5 +43,5 @@ class FieldErrors(Metric):
             "mean": error / count,
             "relative": ratio / nonzero,
             "normalized": torch.where(norm > 0, error / norm, torch.nan),
-            "centered": torch.where(deviation > 0, error / deviation, torch.nan),
+            "centered": torch.where(deviation > ROUND_OFF * norm, error / deviation, torch.nan),
         }

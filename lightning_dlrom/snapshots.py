@@ -21,6 +21,8 @@ BLOCK_VALUES = 2**21
 IN_MEMORY_BYTES = 2**29
 MIN_SNAPSHOTS = 3
 TINY = 1e-37
+# Modes that are computed at least, so that the tails, the advice and a small model share one POD.
+USUAL_RANK = 64
 
 
 class Rows(Protocol):
@@ -74,6 +76,10 @@ class Frame:
     weights: Array
     gram: sp.csr_array
 
+    def uncentred(self) -> "Frame":
+        """The same units and norm, with no offset."""
+        return replace(self, offset=np.zeros_like(self.offset))
+
 
 @dataclass(eq=False)
 class Side:
@@ -92,7 +98,7 @@ class Side:
     splits: dict[Split, Indices]
     symmetries: list[Callable[[Array], Array]] = field(default_factory=list)
     logged: Indices | None = None
-    _spectra: dict[tuple[int, bool], Spectrum] = field(default_factory=dict, init=False, repr=False)
+    _spectra: dict[str, tuple[int, Spectrum]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def n_augmented(self) -> int:
@@ -155,16 +161,42 @@ class Side:
 
         It is uncentred and in the space's own norm, unless `scaled` asks for the centred `frame`.
         """
-        known = [
-            s for (asked, kind), s in self._spectra.items() if kind == scaled and (asked >= rank or s.rank < asked)
-        ]
-        if not known:
-            known = [self.pod(self.frame, rank) if scaled else self._uncentred(rank)]
-            self._spectra[rank, scaled] = known[0]
-        return known[0].truncated(rank)
+        if scaled:
+            return self._remembered("centred", rank, lambda: self.pod(self.frame, rank))
+        return self._remembered("raw", rank, lambda: self._uncentred(rank))
+
+    def _remembered(self, kind: str, rank: int, compute: Callable[[], Spectrum]) -> Spectrum:
+        """The first modes of a kind of POD, which is computed again only if more are asked for than before."""
+        asked, spectrum = self._spectra.get(kind, (0, None))
+        exhausted = spectrum is not None and spectrum.rank < asked
+        if spectrum is None or (rank > asked and not exhausted):
+            spectrum = compute()
+            self._spectra[kind] = rank, spectrum
+        return spectrum.truncated(rank)
 
     def _uncentred(self, rank: int) -> Spectrum:
         return pod(lambda: self.blocks("train"), self.space.gram, rank)
+
+    def plain_pod(self, rank: int) -> tuple[Frame, Spectrum]:
+        """The baseline of every fit: the uncentred POD of the training snapshots alone, in the frame's norm.
+
+        Returns:
+            The frame without its offset, and at most `rank` modes in it.
+        """
+        frame, computed = self.frame.uncentred(), max(rank, USUAL_RANK)
+        if len(self.space.fields) > 1:
+            spectrum = self._remembered(
+                "plain", computed, lambda: pod(lambda: self._units(frame), frame.gram, computed)
+            )
+            return frame, spectrum.truncated(rank)
+        # With one field the frame only scales the space's norm, so the POD behind the tails serves.
+        raw, weight = self.spectrum(computed).truncated(rank), frame.weights[0]
+        return frame, Spectrum(
+            raw.values * weight**2, raw.modes / (weight * frame.unit[0]), raw.total * weight**2, frame.gram
+        )
+
+    def _units(self, frame: Frame) -> Iterator[Array]:
+        return (block / frame.unit for block in self.blocks("train"))
 
     def pod(self, frame: Frame, rank: int) -> Spectrum:
         """The POD in a frame, of as many training samples as that rank needs; symmetric images fill a shortfall."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 
 from lightning_dlrom.metrics import FieldErrors
@@ -15,6 +16,8 @@ Approximation = Callable[[Array, Array], Array]
 """Maps flat rows (μ, u) to approximations of u."""
 
 Figures = dict[str, float | None]
+
+RATIOS = ("relative", "normalized", "centered")
 
 
 def on_arrays(network: Callable[[torch.Tensor], torch.Tensor], device: Any = "cpu") -> Callable[[Array], Array]:
@@ -28,14 +31,56 @@ def on_arrays(network: Callable[[torch.Tensor], torch.Tensor], device: Any = "cp
 
 
 def projection(outputs: Side, latent_dim: int) -> Approximation:
-    """The projection on the training split's first n uncentred POD modes."""
-    spectrum = outputs.spectrum(max(latent_dim, 64)).truncated(latent_dim)
-    return lambda mu, u: spectrum.project(u)
+    """The projection on the training split's first n uncentred POD modes, with all fields weighted equally."""
+    frame, spectrum = outputs.plain_pod(latent_dim)
+    return lambda mu, u: frame.unit * spectrum.project(u / frame.unit)
 
 
-def norms(space: Space, mean: Array, u: Array, approximation: Array) -> list[torch.Tensor]:
-    """‖e‖, ‖u‖ and ‖u − ū‖ of each row, as `FieldErrors` takes them."""
-    return [torch.from_numpy(space.norm(rows)) for rows in (u - approximation, u, u - mean)]
+def field_norms(space: Space, rows: Array) -> Array:
+    """‖v‖ of each field: a row for each sample, and a column for each field."""
+    columns = np.ascontiguousarray(rows.T, dtype=np.float64)
+    energies = columns * (space.gram @ columns)
+    dofs = [field.dofs.ravel() for field in space.fields.values()]
+    starts = np.cumsum([0, *map(len, dofs)])
+    sums = sp.csr_array((np.ones(starts[-1]), np.concatenate(dofs), starts), shape=(len(dofs), space.size))
+    return np.sqrt((sums @ energies).clip(0)).T
+
+
+class ErrorTally:
+    """Adds up the errors of one approximation, field by field.
+
+    Args:
+        space: Of the solutions.
+        mean: ū, the mean of the training solutions.
+        over_ranks: Whether the figures count the samples of all processes. All must then ask for them.
+        device: Where the sums lie.
+    """
+
+    def __init__(self, space: Space, mean: Array, over_ranks: bool = False, device: Any = "cpu") -> None:
+        self.space, self.mean = space, mean
+        self.whole, self.fields = FieldErrors(over_ranks), [FieldErrors(over_ranks) for _ in space.fields]
+        for metric in (self.whole, *self.fields):
+            metric.to(device)
+
+    def add(self, u: Array, approximation: Array) -> None:
+        """Count some flat solutions and their approximations."""
+        norms = torch.from_numpy(np.array([field_norms(self.space, v) for v in (u - approximation, u, u - self.mean)]))
+        self.whole.update(*norms.norm(dim=2))
+        for metric, of_field in zip(self.fields, norms.unbind(dim=2), strict=True):
+            metric.update(*of_field)
+
+    def by_field(self) -> dict[str, Figures]:
+        """The four figures of each field alone."""
+        return {name: figures(metric) for name, metric in zip(self.space.fields, self.fields, strict=True)}
+
+    def overall(self) -> Figures:
+        """`mean` in the whole space's norm, and each ratio of the field where it is worst.
+
+        A ratio of whole norms would show only the field with the largest numbers.
+        """
+        fields, mean = self.by_field().values(), figures(self.whole)["mean"]
+        defined = {key: [x for field in fields if (x := field[key]) is not None and mean is not None] for key in RATIOS}
+        return {"mean": mean, **{key: max(values, default=None) for key, values in defined.items()}}
 
 
 def figures(metric: FieldErrors) -> Figures:
@@ -43,15 +88,22 @@ def figures(metric: FieldErrors) -> Figures:
     return {name: float(value) if math.isfinite(value) else None for name, value in metric.compute().items()}
 
 
-def measure(
-    snapshots: Snapshots, split: Split, approximations: dict[str, Approximation], field: str | None = None
-) -> dict[str, Figures]:
-    """The four error figures of each approximation, for the whole output or one field of it."""
-    outputs = snapshots.outputs
-    space = outputs.space if field is None else outputs.space.part(field)
-    dofs = slice(None) if field is None else np.sort(outputs.space.field(field).dofs, axis=None)
-    metrics = {name: FieldErrors(sync_on_compute=False) for name in approximations}
+def tallies(snapshots: Snapshots, split: Split, approximations: dict[str, Approximation]) -> dict[str, ErrorTally]:
+    """The errors of each approximation, from one pass over a split."""
+    found = {name: ErrorTally(snapshots.outputs.space, snapshots.outputs.mean) for name in approximations}
     for mu, u in snapshots.blocks(split):
         for name, approximate in approximations.items():
-            metrics[name].update(*norms(space, outputs.mean[dofs], u[:, dofs], approximate(mu, u)[:, dofs]))
-    return {name: figures(metric) for name, metric in metrics.items()}
+            found[name].add(u, approximate(mu, u))
+    return found
+
+
+def measure(snapshots: Snapshots, split: Split, approximations: dict[str, Approximation]) -> dict[str, Figures]:
+    """The four error figures of each approximation. With several fields, each ratio is that of the worst."""
+    return {name: tally.overall() for name, tally in tallies(snapshots, split, approximations).items()}
+
+
+def measure_fields(
+    snapshots: Snapshots, split: Split, approximations: dict[str, Approximation]
+) -> dict[str, dict[str, Figures]]:
+    """The four error figures by approximation and field."""
+    return {name: tally.by_field() for name, tally in tallies(snapshots, split, approximations).items()}

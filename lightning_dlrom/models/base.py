@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import Timer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_dlrom.assessment.errors import Approximation, norms, on_arrays
+from lightning_dlrom.assessment.errors import Approximation, on_arrays
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.metrics import FieldErrors
 from lightning_dlrom.models.divergence import LossWatch, diverged
@@ -297,7 +297,8 @@ class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
     def test_step(self, batch: list[Array], batch_idx: int) -> None:
         (mu, u), outputs = batch, self._trained_snapshots().outputs
         for name, approximate in self.approximations().items():
-            found = norms(outputs.space, outputs.mean, u, approximate(mu, u)) if len(u) else [torch.zeros(0)] * 3
+            rows = (u - approximate(mu, u), u, u - outputs.mean) if len(u) else ()
+            found = [torch.from_numpy(outputs.space.norm(v)) for v in rows] or [torch.zeros(0)] * 3
             self._metric(name).update(*found)
 
     def on_test_epoch_end(self) -> None:
