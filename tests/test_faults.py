@@ -137,7 +137,7 @@ def test_a_corrupted_or_newer_cache_is_a_clear_error():
     path.unlink()
     assert (darcy_data(cache_dir="cache").load().outputs.rows == rows).all()
     with h5py.File(path.with_name("set.h5"), "r+") as file:
-        file.attrs["version"] = 2
+        file.attrs["version"] = 3
     with pytest.raises(StorageError, match="Upgrade"):
         darcy_data(cache_dir="cache").load()
 

@@ -16,6 +16,7 @@ from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.problems import Problem
 from lightning_dlrom.problems.base import Backend
+from lightning_dlrom.problems.failures import describe_failures
 from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots, same_sketches
 from lightning_dlrom.spaces import Indices
@@ -29,6 +30,13 @@ MAX_SNAPSHOTS = 10**7
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
     """The first `count` samples of a store, or all, split as `data` says."""
     indices = store.indices if count is None else store.indices[store.indices < count]
+    failures = store.failures(count)
+    failed_inputs = store.failed_inputs(list(failures))
+    if failures and not data.skip_failed:
+        raise SolverError(
+            describe_failures(failures, failed_inputs, store.spaces[0], len(indices) + len(failures))
+            + "Mend the solver and generate again, or pass --data.skip_failed true to train without them."
+        )
     splits = data.split(indices)
     inputs, outputs = (
         Side(store.rows(key, indices), space, splits)
@@ -37,10 +45,17 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
     some = store.witnesses()
     origin = {
         **store.about,
-        "n_failed": 0 if count is None else count - len(indices),
+        "n_failed": len(failures),
         "witness": {key: store.read(key, some) for key in ("inputs", "outputs")},
     }
-    return Snapshots(inputs, outputs, store.about["n_parameters"], origin)
+    return Snapshots(
+        inputs,
+        outputs,
+        store.about["n_parameters"],
+        origin,
+        failed_inputs=failed_inputs,
+        sampler=store.sampler_if_known,
+    )
 
 
 class ProblemDataModule(SnapshotDataModule):
@@ -54,7 +69,6 @@ class ProblemDataModule(SnapshotDataModule):
         workers: How many local processes solve, by default one for each allowed core; or any `Workers`.
         mesh: A mesh file to use in place of the problem's own mesh.
         snapshots: A set that `generate` made, to use whole in place of solving.
-        skip_failed: Go on without the samples whose solves fail.
         symmetries: Train on the images under the problem's symmetries as well.
     """
 
@@ -67,7 +81,6 @@ class ProblemDataModule(SnapshotDataModule):
         workers: int | Workers | None = None,
         mesh: Path | None = None,
         snapshots: Path | None = None,
-        skip_failed: bool = False,
         symmetries: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -80,7 +93,8 @@ class ProblemDataModule(SnapshotDataModule):
         self.cache_dir = Path(cache_dir or user_cache_path("lightning_dlrom")).expanduser().resolve()
         self.workers = workers if isinstance(workers, Workers) else LocalWorkers(workers)
         self.mesh, self.snapshots = mesh and Path(mesh).resolve(), snapshots and Path(snapshots)
-        self.skip_failed, self.symmetries = skip_failed, symmetries
+        self.symmetries = symmetries
+        self.n_solves = 0
         self._pool: SolverPool | None = None
         self._advice: dict[tuple[float, Measure], Advice] = {}
 

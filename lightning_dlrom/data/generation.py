@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+import uuid
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
@@ -14,10 +15,11 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from lightning_dlrom.data.store import Store, write_chunk
+from lightning_dlrom.data.store import Store, write_chunk, write_failures
 from lightning_dlrom.errors import StorageError
 from lightning_dlrom.fields import draw
 from lightning_dlrom.problems import Problem, Solver
+from lightning_dlrom.problems.failures import Failure
 from lightning_dlrom.problems.pool import SolverPool, solve_each
 from lightning_dlrom.snapshots import same_sketches, sketch
 from lightning_dlrom.spaces import Array, Indices
@@ -55,6 +57,7 @@ def generate(
     """The store that holds samples 0 to `wanted` − 1, and why each that it lacks has failed."""
     name = type(problem).__name__
     about: dict[str, Any] = {
+        "id": uuid.uuid4().hex,
         "problem": name,
         "backend": backend,
         "seed": seed,
@@ -162,6 +165,9 @@ def _solve_chunk(solver: Solver, folder: Path, indices: Indices, inputs: Array) 
     outputs, failures = solve_each(solver, inputs)
     seconds = time.perf_counter() - start
     solved = ~np.isin(np.arange(len(indices)), list(failures))
+    if failures:
+        failed = {int(indices[row]): Failure("error", reason) for row, reason in failures.items()}
+        write_failures(folder, failed, inputs[~solved], "")
     if solved.any():
         write_chunk(folder, indices[solved], inputs[solved], outputs[solved])
     return len(indices), seconds, {int(indices[row]): reason for row, reason in failures.items()}

@@ -32,7 +32,7 @@ def write_tree(path: Path, kind: Format, tree: dict[str, Any]) -> None:
 
 
 def read_tree(path: Path, kind: Format, remedy: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
-    """Read what `write_tree` stored, or only the given keys of it."""
+    """Read what `write_tree` stored, or only those of the given keys that it has."""
     import h5py
 
     with reading(path, remedy), h5py.File(path, "r", locking=False) as file:
@@ -44,4 +44,4 @@ def read_tree(path: Path, kind: Format, remedy: str, keys: tuple[str, ...] | Non
                 return file[node["$dataset"]][()] if "$dataset" in node else {k: fetch(v) for k, v in node.items()}
             return [fetch(item) for item in node] if isinstance(node, list) else node
 
-        return {key: fetch(tree[key]) for key in keys or tree}
+        return {key: fetch(tree[key]) for key in keys or tree if key in tree}
