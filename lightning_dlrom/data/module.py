@@ -5,13 +5,17 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 from pytorch_lightning import LightningDataModule
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.data.batches import Batch, EvaluationBatches, TrainingBatches
+from lightning_dlrom.data.failures import describe, without
+from lightning_dlrom.data.screening import find_faults
+from lightning_dlrom.data.splits import BOUND_FROM, Splits, split_by_index, with_enough_calibration
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.namespace import PytorchLightningOnly
-from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split, split_by_index
+from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split
 from lightning_dlrom.spaces import Indices
 
 
@@ -23,8 +27,10 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         seed: Fixes the samples, their splits and the order of batches.
         test_fraction: The share of all snapshots that is kept for the test.
         val_fraction: The share that chooses weights and settings.
-        calibration_fraction: The share that calibrates the error bound.
-        skip_failed: Go on without the samples whose solves failed.
+        calibration_fraction: The share that calibrates the error bound. By default it is enough for a finite 95%
+            bound from 60 cases on.
+        skip_failed: Go on without the samples whose solves failed, or that look so.
+        keep_outliers: Take snapshots that look blank, blown up or like noise to be sound.
 
     Attributes:
         seconds: How long it took to generate or read the snapshots.
@@ -38,6 +44,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         val_fraction: float | None = None,
         calibration_fraction: float | None = None,
         skip_failed: bool = False,
+        keep_outliers: bool = False,
     ) -> None:
         super().__init__()
         if seed < 0 or (batch_size is not None and batch_size < 1):
@@ -50,8 +57,12 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             val_fraction,
             calibration_fraction,
         )
+        self.keep_outliers = keep_outliers
         self.seconds = 0.0
         self._loaded: Snapshots | None = None
+        self._as_checkpoint_2 = False
+        # What messages call the rows of a generated set, whose failed solves leave gaps.
+        self._indices: Indices | None = None
 
     @abstractmethod
     def _load(self) -> Snapshots:
@@ -61,20 +72,49 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         """The snapshots, generated or read on first use."""
         if self._loaded is None:
             start = time.perf_counter()
-            self._loaded = self._load()
+            snapshots = self._load()
+            self._loaded = snapshots if self.keep_outliers or self._as_checkpoint_2 else self._screened(snapshots)
             self.seconds = time.perf_counter() - start
         return self._loaded
+
+    def read_as_checkpoint_2(self) -> None:
+        """Make the next `load` give the splits and fields on which checkpoints of format 2 were trained.
+
+        Their rows were not grouped or screened, their fields followed from shapes alone, and small sets had fewer
+        calibration cases.
+        """
+        self._as_checkpoint_2, self._loaded = True, None
+
+    def _screened(self, snapshots: Snapshots) -> Snapshots:
+        """The set, unless some snapshots look like failed solves: those are refused, or else left out."""
+        faults = find_faults(snapshots, check_inputs=snapshots.origin.get("backend") == "files")
+        if not faults:
+            return snapshots
+        found = describe(faults, snapshots, self._indices)
+        if not self.skip_failed:
+            raise InputError(
+                f"Some snapshots look like failed solves: {found}. Mend or remove them, or pass --data.skip_failed "
+                "true to train without them. If they are sound, pass --data.keep_outliers true."
+            )
+        cases = len(snapshots.inputs.rows if snapshots.groups is None else np.unique(snapshots.groups))
+        return without(snapshots, faults, found, self._promises_bound(cases))
+
+    def _promises_bound(self, cases: int) -> bool:
+        """Whether a set of so many independent cases must hold out enough of them for a finite 95% bound."""
+        return cases >= BOUND_FROM and self.calibration_fraction is None and not self._as_checkpoint_2
 
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""
         return nullcontext()
 
-    def split(self, indices: Indices) -> dict[Split, Indices]:
+    def split(self, indices: Indices) -> Splits:
         """The positions of each split among independent samples with these indices."""
         val, calibration = (
             0.05 if share is None else share for share in (self.val_fraction, self.calibration_fraction)
         )
-        return split_by_index(indices, self.test_fraction, val, calibration)
+        self._indices = indices
+        splits = split_by_index(indices, self.test_fraction, val, calibration)
+        return with_enough_calibration(splits) if self._promises_bound(len(indices)) else splits
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         """The latent dimension for a tolerance, without training."""

@@ -14,6 +14,8 @@ from lightning_dlrom.spaces import Array, Indices, Space
 MAX_SAMPLES = 10**7
 MAX_DOFS = 10**8
 MAX_VALUES = 10**12
+# As many sample numbers as fit in a line of a message.
+MAX_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -116,11 +118,16 @@ class Samples:
         if len(bad):
             part = int(np.searchsorted(self.starts, bad[0], side="right")) - 1
             local = bad[bad < self.starts[part + 1]] - self.starts[part]
-            listed = ", ".join(map(str, local[:10])) + (f" and {len(local) - 10} more" if len(local) > 10 else "")
             raise InputError(
-                f"{self.parts[part][0].name} has NaN or infinity in sample {listed} (counting from 0). "
+                f"{self.parts[part][0].name} has NaN or infinity in sample {listed(local)} (counting from 0). "
                 "Remove those samples from inputs and outputs, or mend them."
             )
+
+
+def listed(numbers: Indices) -> str:
+    """The first numbers of a list, for a message."""
+    rest = len(numbers) - MAX_LISTED
+    return ", ".join(map(str, numbers[:MAX_LISTED])) + (f" and {rest} more" if rest > 0 else "")
 
 
 def solid(shape: tuple[int, ...]) -> tuple[int, ...]:
