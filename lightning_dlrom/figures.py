@@ -15,6 +15,8 @@ from lightning_dlrom.spaces import Array, Field, Space
 from lightning_dlrom.spaces.evaluation import evaluation, simplices
 
 PLAIN_TEXT = {"text.parse_math": False, "font.size": 9}
+# As many fields as fit on a page.
+MAX_FIELDS = 4
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,14 @@ def curves(lines: Sequence[Curve], xlabel: str, ylabel: str, log: str = "xy") ->
 
 
 @matplotlib.rc_context(PLAIN_TEXT)  # type: ignore[arg-type]
-def fields(space: Space, columns: Mapping[str, Array]) -> bytes:
+def fields(space: Space, columns: Mapping[str, Array], order: Sequence[str] = ()) -> bytes:
     """Flat samples as a PNG: a titled column for each array, a row for each sample and field.
 
-    Vectors are shown by magnitude, trajectories at their last time, and volumes by their middle slice.
+    Vectors are shown by magnitude, trajectories at their last time, and volumes by their middle slice. Only
+    the first few fields are shown: in `order`, if that names them.
     """
-    shown = {name: field for name, field in space.fields.items() if field.dofs.size > 1}
-    shown = dict(list(shown.items())[:4]) or {"values": Field.scalar(np.empty((space.size, 0)))}
+    shown = {name: space.fields[name] for name in order or space.fields if space.fields[name].dofs.size > 1}
+    shown = dict(list(shown.items())[:MAX_FIELDS]) or {"values": Field.scalar(np.empty((space.size, 0)))}
     count = len(next(iter(columns.values())))
     rows = count * len(shown)
     figure = Figure(figsize=(3.0 * len(columns), 2.35 * rows))

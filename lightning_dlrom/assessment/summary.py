@@ -8,11 +8,31 @@ import numpy as np
 
 from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Tails
-from lightning_dlrom.assessment.errors import Approximation, Figures, measure
+from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, tallies
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.snapshots import Snapshots, Split
 
 LABELS = {"pod": "POD", "autoencoder": "autoencoder", "rom": "surrogate"}
+
+# A value below this share of its field's largest adds under 1% as much to a squared norm.
+SMALL = 0.1
+# Such values are reported apart if their own error is this many times the field's, and above the second figure.
+HIDDEN, MIN_HIDDEN_ERROR = 10.0, 0.01
+# They must be this share of all values, which those beside a wall or a zero are not.
+MIN_HIDDEN_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class SmallValues:
+    """Small values that are far less accurate, each for its own size, than their field is as a whole.
+
+    Attributes:
+        share: Their share of all values.
+        error: The median of their relative errors.
+    """
+
+    share: float
+    error: float
 
 
 def labelled(name: str, slope: float | None) -> str:
@@ -60,16 +80,47 @@ class Summary:
         return Tails.of(self.snapshots, max(64, self.latent_dim))
 
     @cached_property
+    def _tallies(self) -> dict[str, ErrorTally]:
+        return tallies(self.snapshots, self.split, self.approximations)
+
+    @cached_property
     def errors(self) -> dict[str, Figures]:
-        """The four figures of each approximation."""
-        return measure(self.snapshots, self.split, self.approximations)
+        """The four figures of each approximation. With several fields, each ratio is that of the worst."""
+        return {name: tally.overall() for name, tally in self._tallies.items()}
 
     @cached_property
     def field_errors(self) -> dict[str, Figures]:
         """The surrogate's figures on each field alone, if there are several."""
-        names = list(self.snapshots.outputs.space.fields)
-        rom = {"rom": self.approximations["rom"]}
-        return {name: measure(self.snapshots, self.split, rom, name)["rom"] for name in names} if len(names) > 1 else {}
+        return self._tallies["rom"].by_field() if len(self.snapshots.outputs.space.fields) > 1 else {}
+
+    @property
+    def worst_fields(self) -> list[str]:
+        """The names of the fields, if there are several, by falling `normalized` error."""
+        return sorted(self.field_errors, key=lambda name: -(self.field_errors[name]["normalized"] or 0.0))
+
+    @cached_property
+    def small_values(self) -> SmallValues | None:
+        """The surrogate's error on values that the norm of their field hardly sees, if it is far above that reported.
+
+        A user's arrays may hold variables of different size that could not be told apart. So each dof j is also
+        measured against its own size, by Σ|eⱼ| / Σ|uⱼ| over the split.
+        """
+        if self.snapshots.origin.get("backend") != "files":
+            return None
+        space = self.snapshots.outputs.space
+        errors, sizes = np.zeros((2, space.size))
+        for mu, u in self.snapshots.blocks(self.split):
+            errors += np.abs(self.approximations["rom"](mu, u) - u).sum(axis=0)
+            sizes += np.abs(u).sum(axis=0)
+        largest = np.empty(space.size)
+        for field in space.fields.values():
+            largest[field.dofs] = sizes[field.dofs].max()
+        small = (sizes > 0) & (sizes < SMALL * largest)
+        ratios = errors[small] / sizes[small]
+        off = ratios > max(MIN_HIDDEN_ERROR, HIDDEN * (self.errors["rom"]["normalized"] or 0.0))
+        if off.sum() < MIN_HIDDEN_SHARE * space.size:
+            return None
+        return SmallValues(float(off.sum() / space.size), float(np.median(ratios[off])))
 
     @cached_property
     def tails_picture(self) -> bytes:
@@ -83,14 +134,15 @@ class Summary:
         """True and predicted solutions: of the split's first block, a typical one and the worst."""
         mu, u = next(self.snapshots.blocks(self.split))
         space, predicted = self.snapshots.outputs.space, self.approximations["rom"](mu, u)
-        order = np.argsort(space.norm(u - predicted))
+        order = np.argsort(space.norm((u - predicted) * self.snapshots.outputs.frame.weights))
         rows = list(dict.fromkeys([order[len(order) // 2], order[-1]]))
-        return figures.fields(space, {"true": u[rows], "predicted": predicted[rows], "error": (predicted - u)[rows]})
+        columns = {"true": u[rows], "predicted": predicted[rows], "error": (predicted - u)[rows]}
+        return figures.fields(space, columns, self.worst_fields)
 
     @property
     def bottleneck(self) -> str | None:
-        """Which of "autoencoder" and "reduced map" adds more to the squared error, if there are both."""
+        """Which of "autoencoder" and "reduced map" adds more to the squared `normalized` error, if there are both."""
         if "autoencoder" not in self.errors:
             return None
-        rom, autoencoder = (self.errors[name]["mean"] or 0.0 for name in ("rom", "autoencoder"))
+        rom, autoencoder = (self.errors[name]["normalized"] or 0.0 for name in ("rom", "autoencoder"))
         return "autoencoder" if rom**2 <= 2 * autoencoder**2 else "reduced map"

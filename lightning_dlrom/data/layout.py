@@ -11,13 +11,16 @@ import scipy.sparse as sp
 
 from lightning_dlrom.data.readers.files import read_matrix
 from lightning_dlrom.data.readers.source import Samples, Source, solid
+from lightning_dlrom.data.sampling import some_of
+from lightning_dlrom.data.sizes import Sizes, are_variables
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Field, Space
 from lightning_dlrom.spaces.meshes import holds, open_mesh, space_on, tiled
 
 log = logging.getLogger(__name__)
 
-MAX_CHANNELS = 4
+# A first or last axis this short holds channels, whatever their sizes. Longer ones are measured later.
+SURE_CHANNELS = 4
 
 
 def _axes(source: Source, chosen: int | None) -> list[int]:
@@ -117,9 +120,23 @@ class Geometry:
                 "Assemble it without boundary conditions."
             )
 
-    def space(self, samples: Samples, is_output: bool) -> Space:
-        """The space of some samples. Inputs need not lie on the mesh, but outputs must."""
-        shape, source = samples.shape, samples.parts[0][0]
+    def unfolded(self, samples: Samples) -> tuple[int, ...]:
+        """The shape of a sample, with an axis for the variables if it is flat and holds several on the mesh."""
+        shape, size = samples.shape, math.prod(samples.shape)
+        divisors = [nodes for nodes in sorted(self.sizes) if nodes > 1 and size % nodes == 0]
+        if len(solid(shape)) != 1 or size in self.sizes or not divisors:
+            return shape
+        sizes = Sizes.of(samples[some_of(np.arange(len(samples)), size)])
+        for nodes in divisors:
+            if are_variables(sizes, np.arange(size).reshape(nodes, -1).T, short=True):
+                return nodes, size // nodes
+            if are_variables(sizes, np.arange(size).reshape(-1, nodes), short=True):
+                return size // nodes, nodes
+        return shape
+
+    def space(self, samples: Samples, shape: tuple[int, ...], is_output: bool) -> Space:
+        """The space of some samples, seen in a shape. Inputs need not lie on the mesh, but outputs must."""
+        source = samples.parts[0][0]
         on_it = not (source.table and not is_output) and any(holds(shape, size) for size in self.sizes)
         space = source.space
         if self.mesh is not None and (is_output or on_it):
@@ -127,7 +144,7 @@ class Geometry:
         if self.mass is not None and on_it:
             size = self.mass.shape[0]
             weighted = tiled(replace(Space.vectors(size), gram=sp.csr_array((self.mass + self.mass.T) / 2)), shape)
-            return replace(space or _guessed(samples, is_output), gram=weighted.gram)
+            return replace(space or _guessed(samples, shape, is_output), gram=weighted.gram)
         if self.mass is not None and is_output:
             raise InputError(
                 f"{self.mass_name} has {self.mass.shape[0]} rows, but samples of {samples.name} have shape {shape}. "
@@ -135,12 +152,12 @@ class Geometry:
             )
         if space is None and is_output:
             log.info("No mesh or mass matrix was given, so norms use uniform weights (see --data.mesh, --data.mass).")
-        return space or _guessed(samples, is_output)
+        return space or _guessed(samples, shape, is_output)
 
 
-def _guessed(samples: Samples, is_output: bool) -> Space:
+def _guessed(samples: Samples, shape: tuple[int, ...], is_output: bool) -> Space:
     """Parameters, a grid, or a grid with a few channels, by the samples' shape and values."""
-    shape, source, size = samples.shape, samples.parts[0][0], math.prod(samples.shape)
+    source, size = samples.parts[0][0], math.prod(shape)
     axes = solid(shape)
     if len(axes) <= 1:
         rows = samples[np.arange(min(len(samples), 256))] if size <= 256 else None
@@ -149,8 +166,8 @@ def _guessed(samples: Samples, is_output: bool) -> Space:
         if size == 1 or (not is_output and (unrelated or size <= 12 or (source.columns and size <= 256))):
             return replace(Space.parameters(source.columns or [f"p{i}" for i in range(size)]), shape=shape)
         return replace(Space.grid(size), shape=shape)
-    first = axes[0] <= MAX_CHANNELS < axes[-1]
-    if first or axes[-1] <= MAX_CHANNELS < axes[0]:
+    first = axes[0] <= SURE_CHANNELS < axes[-1]
+    if first or axes[-1] <= SURE_CHANNELS < axes[0]:
         count, grid = (axes[0], axes[1:]) if first else (axes[-1], axes[:-1])
         space = _grid(grid).with_components(count, first)
         whole = space.field()

@@ -10,6 +10,9 @@ from lightning_dlrom.figures import Curve
 from lightning_dlrom.report.page import Section, Table
 from lightning_dlrom.surrogate.invertible import Certificate
 
+# As many fields as leave the rest of a fit's output on one screen.
+MAX_FIELD_ROWS = 16
+
 _LIMITS = {
     "autoencoder": "The autoencoder limits the error. A larger latent dimension would help most.",
     "reduced map": "The reduced map limits the error. More snapshots or longer training would help most; a larger "
@@ -39,15 +42,32 @@ def error_section(summary: Summary) -> Section:
         error_table(summary.errors),
     ]
     if summary.field_errors:
-        parts += ["The surrogate, field by field:", error_table(summary.field_errors)]
+        parts += _field_parts(summary)
+    if small := summary.small_values:
+        error = "more than" if small.error > 1 else f"{percent(small.error)} of"
+        parts.append(
+            f"These figures hardly see {small.share:.0%} of the values, which are small and typically off by "
+            f"{error} their own size. If they are a variable of their own, and not the tail of a "
+            "field, say so with --data.output_fields."
+        )
     if summary.bottleneck:
         parts.append(_LIMITS[summary.bottleneck])
     if failed := origin.get("n_failed"):
-        share = failed / (failed + len(snapshots.inputs.rows))
+        share = failed / (failed + sum(map(len, snapshots.inputs.splits.values())))
         parts.append(
             f"{failed} solves ({share:.1%}) failed and were left out. The surrogate knows nothing of such inputs."
         )
     return Section("Test errors", parts)
+
+
+def _field_parts(summary: Summary) -> list[str | Table]:
+    """The errors of each field, or of the worst if there are many."""
+    errors = summary.field_errors
+    heading = f"The percentages are those of the worst of {len(errors)} fields. The surrogate, field by field"
+    if len(errors) <= MAX_FIELD_ROWS:
+        return [f"{heading}:", error_table(errors)]
+    worst = {name: errors[name] for name in summary.worst_fields[:MAX_FIELD_ROWS]}
+    return [f"{heading} (the worst {MAX_FIELD_ROWS}; metrics.json has all):", error_table(worst)]
 
 
 def picture_sections(summary: Summary) -> list[Section]:
