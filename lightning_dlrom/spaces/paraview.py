@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lightning_dlrom.spaces.evaluation import evaluation, simplices
+from lightning_dlrom.spaces.cells import Cells
+from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.spaces.space import Array, Space
+
+# By dimension: VTK's name for a cell, and our corners in its order.
+_VTK_SIMPLICES = {1: ("line", [0, 1]), 2: ("triangle", [0, 1, 2]), 3: ("tetra", [0, 1, 2, 3])}
+_VTK_BOXES = {2: ("quad", [0, 2, 3, 1]), 3: ("hexahedron", [0, 4, 6, 2, 1, 5, 7, 3])}
 
 
 def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
@@ -33,10 +38,12 @@ def series_meshes(samples: Array, space: Space) -> Iterator[Any]:
     import meshio
 
     fields = {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
-    corners = simplices(next(iter(fields.values()), space.field()))[1]
+    shapes = Cells.of(next(iter(fields.values()), space.field()))
+    kind, order = (_VTK_BOXES if shapes.boxes else _VTK_SIMPLICES)[shapes.dimension]
+    corners = shapes.corners[:, order]
     dimension = corners.shape[2]
     vertices, cells = np.unique(corners.reshape(-1, dimension), axis=0, return_inverse=True)
-    blocks = [({2: "line", 3: "triangle", 4: "tetra"}[corners.shape[1]], cells.reshape(corners.shape[:2]))]
+    blocks = [(kind, cells.reshape(corners.shape[:2]))]
     matrices = {
         name: evaluation(f, corners.mean(axis=1) if f.degree == 0 else vertices)[0] for name, f in fields.items()
     }

@@ -11,12 +11,13 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.numbering import note_opened
 
 Array = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
 
-def _snapped(points: Array) -> Indices:
+def snapped(points: Array) -> Indices:
     """Coordinates as integers, so that round-off neither splits ties nor changes a digest."""
     extent = np.ptp(points, axis=0).max(initial=0.0) or 1.0
     # The irrational factor keeps the points of regular meshes away from rounding boundaries.
@@ -29,7 +30,7 @@ def sorted_order(points: Array) -> Indices:
     >>> sorted_order(np.array([[1.0, 0.0], [0.0, 1.0], [1e-16, 0.0]]))
     array([2, 1, 0])
     """
-    return np.lexsort(_snapped(points).T[::-1])
+    return np.lexsort(snapped(points).T[::-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Field:
         cells: The nodes of each cell, if there is a mesh.
         corners: The vertex positions of each cell, if the cells are simplices.
         degree: The polynomial degree in a cell; None if dofs are not point values.
+        box_corners: In place of `corners`, if the cells are quadrilaterals or hexahedra.
     """
 
     dofs: Indices
@@ -49,6 +51,7 @@ class Field:
     cells: Indices | None = None
     corners: Array | None = None
     degree: int | None = 1
+    box_corners: Array | None = None
 
     @classmethod
     def scalar(
@@ -62,7 +65,7 @@ class Field:
         """Points along each axis, if the nodes are an evenly spaced grid in C order."""
         if not self.nodes.shape[1]:
             return None
-        steps = [np.diff(np.unique(column)) for column in _snapped(self.nodes).T]
+        steps = [np.diff(np.unique(column)) for column in snapped(self.nodes).T]
         counts = tuple(len(step) + 1 for step in steps)
         even = all(np.ptp(step) <= 1e-3 * step.mean() for step in steps if len(step))
         ordered = np.array_equal(sorted_order(self.nodes), np.arange(len(self.nodes)))
@@ -208,16 +211,19 @@ class Space:
         for field in self.fields.values():
             figures += [*(np.abs(field.nodes).max(axis=0)), *np.ptp(field.nodes, axis=0)]
         text = f"{self.shape} {[f'{x:.7g}' for x in figures]}".encode()
-        content = reduce(bytes.__add__, (_snapped(field.nodes).tobytes() for field in self.fields.values()), text)
+        content = reduce(bytes.__add__, (snapped(field.nodes).tobytes() for field in self.fields.values()), text)
         return hashlib.sha256(content).hexdigest()[:16]
 
     def state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` rebuilds the space."""
-        keys = Field.__dataclass_fields__
+        fields = {name: {key: getattr(f, key) for key in Field.__dataclass_fields__} for name, f in self.fields.items()}
+        for field in fields.values():
+            if field["box_corners"] is None:
+                del field["box_corners"]
         return {
             "gram": {"data": self.gram.data, "indices": self.gram.indices, "indptr": self.gram.indptr},
             "shape": list(self.shape),
-            "fields": {name: {key: getattr(field, key) for key in keys} for name, field in self.fields.items()},
+            "fields": fields,
             "element": self.element,
             "times": self.times,
         }
@@ -225,6 +231,7 @@ class Space:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The inverse of `state`."""
+        note_opened(state)
         parts, shape = state["gram"], tuple(state["shape"])
         gram = sp.csr_array((parts["data"], parts["indices"], parts["indptr"]), shape=(math.prod(shape),) * 2)
         fields = {name: Field(**field) for name, field in state["fields"].items()}

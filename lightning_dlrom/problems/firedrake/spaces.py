@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.numbering import is_earlier, may_be_earlier
+from lightning_dlrom.problems.firedrake.moments import FAMILIES, geometric_moments
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array, Field, Indices, Space, sorted_order
+from lightning_dlrom.spaces.domains import PRINTED
 from lightning_dlrom.spaces.meshes import read_mesh
 
 _NODAL = {"Lagrange": "P", "Discontinuous Lagrange": "DG", "Q": "Q", "DQ": "DQ"}
@@ -51,30 +54,39 @@ class Layout:
     Args:
         function_space: Scalar, vector or mixed.
         norm: "L2", "H1" or "H10".
+        orient: Give RT, BDM and Nédélec dofs signs that are independent of it too. Without, as up to release 0.2.
 
     Attributes:
         space: The same space, as arrays.
+        from_firedrake: The matrix from Firedrake's dofs to a flat sample.
+        to_firedrake: Its inverse.
+        is_geometric: Whether a sample is the same however the mesh is numbered.
     """
 
-    def __init__(self, function_space: Any, norm: str = "L2") -> None:
+    def __init__(self, function_space: Any, norm: str = "L2", orient: bool = True) -> None:
         self.function_space = function_space
         pieces = list(function_space) if len(function_space) > 1 else [function_space]
-        described = [_describe(fd.FunctionSpace(piece.mesh(), piece.ufl_element()), norm) for piece in pieces]
-        self._orders = [order for _, order in described]
-        self._ends = np.cumsum([len(order) for order in self._orders])[:-1]
-        parts = {piece.name or f"u{i}": described[i][0] for i, piece in enumerate(pieces)}
-        self.space = Space.product(parts) if len(pieces) > 1 else described[0][0]
+        if any(piece.ufl_element().family() == "Real" for piece in pieces):
+            raise InputError(
+                'A space cannot hold the element "R". To give a field p zero mean, add a small term such as '
+                "1e-6 * p * q * fd.dx to the residual, in place of a multiplier."
+            )
+        parts = [_describe(fd.FunctionSpace(piece.mesh(), piece.ufl_element()), norm, orient) for piece in pieces]
+        self.from_firedrake = sp.csr_array(sp.block_diag([part.from_firedrake for part in parts]))
+        self.to_firedrake = sp.csr_array(sp.block_diag([part.to_firedrake for part in parts]))
+        self.is_geometric = all(part.is_geometric for part in parts)
+        self._ends = np.cumsum([part.space.size for part in parts])[:-1]
+        named = {piece.name or f"u{i}": parts[i].space for i, piece in enumerate(pieces)}
+        self.space = Space.product(named) if len(pieces) > 1 else parts[0].space
 
     def read(self, function: Any) -> Array:
         """The flat sample that a function holds."""
-        return np.concatenate(
-            [dat.data_ro.ravel()[order] for dat, order in zip(function.dat, self._orders, strict=True)]
-        )
+        return self.from_firedrake @ np.concatenate([dat.data_ro.ravel() for dat in function.dat])
 
     def write(self, function: Any, sample: Array) -> None:
         """Set a function to a flat sample."""
-        for dat, order, values in zip(function.dat, self._orders, np.split(sample, self._ends), strict=True):
-            dat.data_wo.reshape(-1)[order] = values
+        for dat, values in zip(function.dat, np.split(self.to_firedrake @ sample, self._ends), strict=True):
+            dat.data_wo.reshape(-1)[:] = values
 
 
 def space_of(function_space: Any, norm: str = "L2") -> Space:
@@ -82,9 +94,16 @@ def space_of(function_space: Any, norm: str = "L2") -> Space:
     return Layout(function_space, norm).space
 
 
-def to_function(sample: Array, function_space: Any) -> Any:
-    """A Firedrake Function from one sample (or one state of a trajectory) of the same space."""
-    layout, function = Layout(function_space), fd.Function(function_space)
+def to_function(sample: Array, function_space: Any, space: Space | None = None) -> Any:
+    """A Firedrake Function from one sample, or one state of a trajectory.
+
+    Args:
+        sample: Its values.
+        function_space: The space that the sample is of.
+        space: The same as it was stored, such as `rom.output_space`. It is needed only where dofs follow
+            Firedrake's numbering, to check that the mesh is still numbered so.
+    """
+    layout, function = _layout_of_samples(function_space, space), fd.Function(function_space)
     if np.size(sample) != layout.space.size:
         raise InputError(
             f"The sample has {np.size(sample)} values, but the function space has {layout.space.size} dofs. "
@@ -94,50 +113,109 @@ def to_function(sample: Array, function_space: Any) -> Any:
     return function
 
 
-def from_function(function: Any) -> Array:
-    """A Firedrake Function as a sample, shaped as surrogates take it."""
-    layout = Layout(function.function_space())
+def from_function(function: Any, space: Space | None = None) -> Array:
+    """A Firedrake Function as a sample, shaped as surrogates take it. `space` is as in `to_function`."""
+    layout = _layout_of_samples(function.function_space(), space)
     return layout.read(function).reshape(layout.space.shape)
 
 
-def _describe(function_space: Any, norm: str) -> tuple[Space, Indices]:
-    """One unmixed space, and the Firedrake dof behind each of ours."""
+def as_scipy(matrix: Any) -> sp.csr_array:
+    """A copy of an assembled PETSc matrix."""
+    pointers, columns, values = matrix.getValuesCSR()
+    return sp.csr_array((values, columns, pointers), shape=matrix.getSize())
+
+
+def _layout_of_samples(function_space: Any, stored: Space | None) -> Layout:
+    """The layout that samples of a stored space have. Raises where it cannot be known."""
+    layout = Layout(function_space, orient=stored is None or not is_earlier(stored.element))
+    if stored is None:
+        is_oriented = any(piece.ufl_element().family() in FAMILIES for piece in function_space)
+        if not layout.is_geometric or (is_oriented and may_be_earlier(layout.space.size)):
+            raise InputError(
+                f"The dofs of {layout.space.element} may follow Firedrake's numbering of the mesh. Pass the space "
+                "of the sample as the last argument, such as rom.output_space, so that this can be checked."
+            )
+    elif not layout.is_geometric and not _numbered_alike(layout.space, stored):
+        raise InputError(
+            f"The dofs of {stored.element} follow Firedrake's numbering, and this mesh is another or is numbered "
+            "otherwise. Build it exactly as for the fit, or fit again."
+        )
+    return layout
+
+
+def _numbered_alike(ours: Space, stored: Space) -> bool:
+    """Whether the same dofs lie in the same places of each cell, which fixes the way that every edge points."""
+
+    def alike(one: Field, other: Field) -> bool:
+        if one.cells is None or other.cells is None or not np.array_equal(one.cells, other.cells):
+            return False
+        return bool(np.abs(one.nodes - other.nodes).max() <= PRINTED * np.ptp(one.nodes, axis=0).max())
+
+    # The stored space may hold more, as when a function is one of several inputs.
+    return all(any(alike(one, other) for other in stored.fields.values()) for one in ours.fields.values())
+
+
+class _Part(NamedTuple):
+    """One unmixed space. The attributes are those of `Layout`."""
+
+    space: Space
+    from_firedrake: sp.csr_array
+    to_firedrake: sp.csr_array
+    is_geometric: bool
+
+
+def _describe(function_space: Any, norm: str, orient: bool) -> _Part:
+    element, count, block = function_space.ufl_element(), function_space.node_count, function_space.block_size
+    family = element.family()
+    if orient and family in FAMILIES:
+        nodes, cells, corners, reading, writing = geometric_moments(function_space)
+        field, label, is_geometric = Field.scalar(nodes, cells, corners, None), FAMILIES[family], True
+    else:
+        field, order = _sorted_nodes(function_space)
+        reading = sp.eye_array(count, format="csr")[order]
+        writing = sp.csr_array(reading.T)
+        # Values keep their sign whichever way an edge points, but normal and tangential parts do not.
+        label, is_geometric = _NODAL.get(family, family), element.mapping() in ("identity", "L2 Piola", "symmetries")
+    reading, writing = (sp.csr_array(sp.kron(matrix, sp.eye_array(block), "csr")) for matrix in (reading, writing))
+    gram = sp.csr_array(writing.T @ _gram(function_space, norm) @ writing)
+    gram.eliminate_zeros()
+    gram.sort_indices()
+    field = replace(field, dofs=np.arange(count * block).reshape(count, block).T[None])
+    shape, name = (count, *function_space.shape), function_space.name or "u"
+    return _Part(Space(gram, shape, {name: field}, f"{label}{element.degree()}"), reading, writing, is_geometric)
+
+
+def _sorted_nodes(function_space: Any) -> tuple[Field, Indices]:
+    """A scalar field with its nodes in the order of their coordinates, and Firedrake's node behind each."""
     mesh, element = function_space.mesh(), function_space.ufl_element()
     cells, count = function_space.cell_node_list, function_space.node_count
-    corners = mesh.coordinates.dat.data_ro.reshape(-1, _dimension(mesh))[
-        mesh.coordinates.function_space().cell_node_list
-    ]
+    vertices = mesh.coordinates.dat.data_ro.reshape(-1, mesh.geometric_dimension)
+    corners = vertices[mesh.coordinates.function_space().cell_node_list]
     # The middle of a node's cells breaks ties, and stands for the position of a dof that has none.
     middles = np.zeros((count, corners.shape[2]))
     np.add.at(middles, cells, corners.mean(axis=1, keepdims=True))
     middles /= np.bincount(cells.ravel(), minlength=count)[:, None]
 
-    nodal, nodes = element.family() in _NODAL, middles
-    if nodal:
+    nodes, degree = middles, None
+    if element.family() in _NODAL:
         scalar = element.sub_elements[0] if element.sub_elements else element
         positions = fd.Function(fd.VectorFunctionSpace(mesh, scalar)).interpolate(fd.SpatialCoordinate(mesh))
-        nodes = positions.dat.data_ro.reshape(count, -1).copy()
+        nodes, degree = positions.dat.data_ro.reshape(count, -1).copy(), int(element.degree())
     order = sorted_order(np.hstack([nodes, middles]))
-    block = function_space.block_size
-    dofs = (order[:, None] * block + np.arange(block)).ravel()
+    field = Field.scalar(nodes[order], np.argsort(order)[cells], None, degree)
+    # Curved cells have more points than corners, and are left to a triangulation of the nodes.
+    if corners.shape[1] == mesh.topological_dimension + 1:
+        field = replace(field, corners=corners)
+    elif corners.shape[1] == 2**mesh.topological_dimension and degree is not None and not mesh.extruded:
+        field = replace(field, box_corners=corners)
+    return field, order
 
-    u, v = fd.TrialFunction(function_space), fd.TestFunction(function_space)
+
+def _gram(function_space: Any, norm: str) -> sp.csr_array:
     if norm not in ("L2", "H1", "H10"):
         raise InputError(f'A norm must be "L2", "H1" or "H10", not {norm!r}.')
+    u, v = fd.TrialFunction(function_space), fd.TestFunction(function_space)
     form = fd.inner(u, v) * (fd.ds if norm == "H10" else fd.dx)
     if norm != "L2":
         form += fd.inner(fd.grad(u), fd.grad(v)) * fd.dx
-    pointers, columns, values = fd.assemble(form, mat_type="aij").petscmat.getValuesCSR()
-    gram = sp.csr_array((values, columns, pointers))[dofs][:, dofs]
-    gram.eliminate_zeros()
-
-    simplicial = corners.shape[1] == _dimension(mesh, topological=True) + 1
-    degree = int(element.degree()) if nodal else None
-    field = Field.scalar(nodes[order], np.argsort(order)[cells], corners if simplicial else None, degree)
-    field = replace(field, dofs=np.arange(count * block).reshape(count, block).T[None])
-    label = f"{_NODAL.get(element.family(), element.family())}{element.degree()}"
-    return Space(gram, (count, *function_space.shape), {function_space.name or "u": field}, label), dofs
-
-
-def _dimension(mesh: Any, topological: bool = False) -> int:
-    return int(mesh.topological_dimension if topological else mesh.geometric_dimension)
+    return as_scipy(fd.assemble(form, mat_type="aij").petscmat)
