@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from lightning_dlrom.errors import SolverError
 from lightning_dlrom.problems.base import Backend, Problem, Solver, call_with
+from lightning_dlrom.problems.firedrake.solver import FiredrakeSolver
 from lightning_dlrom.problems.lazy import INSTALL, Expression, fd, has_firedrake
 
 Norm = Literal["L2", "H1", "H10"]
@@ -103,9 +104,7 @@ class FiredrakeProblem(Problem):
     def solver(self, backend: str, mesh_file: Path | None = None) -> Solver:
         if backend == "embedded" and self.stand_in is not None:
             return self.stand_in.solver(self, mesh_file)
-        from lightning_dlrom.problems.firedrake.solver import FiredrakeSolver
-
-        return FiredrakeSolver(self, mesh_file)
+        return FiredrakeSolver(self, mesh_file, self if isinstance(self, TimeDependentProblem) else None)
 
 
 class TimeDependentProblem(FiredrakeProblem):

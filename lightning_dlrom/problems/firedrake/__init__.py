@@ -1,1 +1,1 @@
-"""The only modules that use Firedrake itself. It starts MPI, so the trainer never runs them."""
+"""The only modules that use Firedrake itself. It starts MPI, so they import it on first use, in a worker."""

@@ -1,36 +1,36 @@
 """Solves a `FiredrakeProblem` many times, building its forms and solvers once."""
 
-from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.problems.base import Solver, call_with
+from lightning_dlrom.problems.firedrake.singular import NullSpace, SingularSystem
 from lightning_dlrom.problems.firedrake.spaces import Layout, mesh_from_file
-from lightning_dlrom.problems.forms import FiredrakeProblem, TimeDependentProblem
+from lightning_dlrom.problems.firedrake.statement import Equation, Evolution
+from lightning_dlrom.problems.firedrake.steps import DirectStep, NewtonStep
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array
 
-SMALL_SYSTEM = 20_000
-NEWTON = {
-    "snes_linesearch_type": "bt",
-    "snes_rtol": 1e-11,
-    "snes_atol": 0.0,
-    "snes_stol": 1e-12,
-    "snes_max_it": 100,
-    "mat_type": "aij",
-    "ksp_type": "preonly",
-    "pc_type": "lu",
-    "pc_factor_mat_solver_type": "mumps",
-}
+# A system that stays singular at inputs and states of all these sizes and signs is so by its form.
+# They reach past the thresholds at which a coefficient may switch on, and below strains that invert a cell.
+TRIAL_INPUTS = (1.0, -1.0, 30.0, -30.0)
+TRIAL_STATES = (1e-3, 1.0)
 
 
 class FiredrakeSolver(Solver):
-    """The problem's forms, with Functions and Constants that each sample is written into."""
+    """The problem's forms, with Functions and Constants that each sample is written into.
 
-    def __init__(self, problem: FiredrakeProblem, mesh_file: Path | None) -> None:
+    Args:
+        problem: The equation.
+        mesh_file: A mesh in place of the problem's own.
+        timing: The time steps, if it depends on time.
+    """
+
+    def __init__(self, problem: Equation, mesh_file: Path | None, timing: Evolution | None = None) -> None:
         from ufl.algorithms import expand_derivatives
 
         mesh = problem.mesh() if mesh_file is None else mesh_from_file(mesh_file)
@@ -57,36 +57,68 @@ class FiredrakeSolver(Solver):
         conditions = call_with(problem.boundary_conditions, (space,), self._inputs, t=self._t)
         conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
 
-        self._timing = problem if isinstance(problem, TimeDependentProblem) else None
-        if isinstance(problem, TimeDependentProblem):
-            if problem.steps % problem.saved:
-                raise InputError(f"saved = {problem.saved} must divide steps = {problem.steps}.")
+        self._timing = timing
+        if timing is not None:
+            if timing.steps % timing.saved:
+                raise InputError(f"saved = {timing.saved} must divide steps = {timing.steps}.")
             self._previous = fd.Function(space)
-            rate = (self._u - self._previous) * fd.Constant(problem.steps / problem.end_time)
-            form += call_with(problem.time_term, (rate, v), self._inputs, t=self._t)
-            self._initial = call_with(problem.initial_condition, (space,), self._inputs)
-            self.output_space = self.output_space.over(
-                problem.end_time * np.arange(1, problem.saved + 1) / problem.saved
-            )
+            rate = (self._u - self._previous) * fd.Constant(timing.steps / timing.end_time)
+            form += call_with(timing.time_term, (rate, v), self._inputs, t=self._t)
+            self._initial = call_with(timing.initial_condition, (space,), self._inputs)
+            self.output_space = self.output_space.over(timing.end_time * np.arange(1, timing.saved + 1) / timing.saved)
 
         self.signature = form.signature()
         jacobian = expand_derivatives(fd.derivative(form, self._u))
-        self._step: Callable[[bool], None]
+        self._step: DirectStep | NewtonStep
+        self._write(_generic(self.input_space.size))
         if problem.solver_parameters is None and self._u not in jacobian.coefficients():
-            self._step = _Direct(form, jacobian, self._u, conditions, self._t)
+            self._step = DirectStep(form, jacobian, self._u, conditions, self._output, self._t)
         else:
-            solver = fd.NonlinearVariationalSolver(
-                fd.NonlinearVariationalProblem(form, self._u, bcs=conditions),
-                solver_parameters=problem.solver_parameters or NEWTON,
-            )
-            self._step = lambda first: solver.solve()
+            self._step = NewtonStep(form, jacobian, self._u, conditions, self._output, problem.solver_parameters)
+        self._can_be_regular = False
 
     def __call__(self, mu: Array) -> Array:
+        try:
+            return self._solve(mu)
+        except (SingularSystem, fd.ConvergenceError) as error:
+            null_space = error.null_space if isinstance(error, SingularSystem) else self._null_space_at_start(mu)
+            if null_space is None:
+                raise
+            if self._is_always_singular(mu):
+                # Newton's start shows more of it: a body that is strained no longer turns freely.
+                null_space = self._null_space_at_start(mu) or null_space
+                raise InputError(null_space.message("every input")) from None
+            raise SingularSystem(null_space) from None
+
+    def _null_space_at_start(self, mu: Array) -> NullSpace | None:
+        with suppress(SolverError):
+            return self._null_space(mu, state=0.0)
+        return None
+
+    def _is_always_singular(self, mu: Array) -> bool:
+        """Whether the system is singular at other inputs and states too, so that no sample can succeed."""
+        noise = _generic(len(mu))
+        inputs = [mu, *(size * noise * scale for size in TRIAL_INPUTS for scale in (1, np.abs(mu)))]
+        for trial, state in product(inputs, TRIAL_STATES):
+            with suppress(SolverError):  # A matrix that is not finite tells nothing.
+                self._can_be_regular = self._can_be_regular or self._null_space(trial, state) is None
+        return not self._can_be_regular
+
+    def _null_space(self, mu: Array, state: float) -> NullSpace | None:
+        """That of the Jacobian at an input, and at a solution of the given size."""
+        self._write(mu)
+        self._output.write(self._u, state * _generic(self._output.space.size))
+        return self._step.jacobian.null_space()
+
+    def _write(self, mu: Array) -> None:
         for (name, target), values in zip(self._inputs.items(), np.split(mu, self._ends), strict=True):
             if name in self._layouts:
                 self._layouts[name].write(target, values)
             else:
                 target.assign(values[0])
+
+    def _solve(self, mu: Array) -> Array:
+        self._write(mu)
         # Every sample starts afresh, so that its solution does not depend on the one before.
         self._u.dat.zero()
         if self._timing is None:
@@ -107,60 +139,6 @@ class FiredrakeSolver(Solver):
         return np.concatenate(states)
 
 
-class _Direct:
-    """One Newton step, which is exact for a form that is affine in u.
-
-    Cholesky is much the fastest (PETSc's own on small systems), but it needs symmetry. So each answer is
-    checked against the matrix, and LU takes over for good once Cholesky has fallen short.
-    """
-
-    def __init__(self, form: Any, jacobian: Any, u: Any, conditions: list[Any], time: Any) -> None:
-        from firedrake.assemble import get_assembler
-        from ufl.algorithms.analysis import extract_type
-
-        self.u = u
-        self.conditions = [condition for condition in conditions if not _is_zero(condition)]
-        self.zeros = [condition for condition in conditions if _is_zero(condition)]
-        self.varies = any(constant is time for constant in extract_type(jacobian, type(time)))
-        self.assemble_matrix = get_assembler(jacobian, bcs=conditions, mat_type="aij").assemble
-        self.assemble_residual = get_assembler(form, bcs=conditions, zero_bc_nodes=True).assemble
-        self.matrix, self.residual = self.assemble_matrix(), self.assemble_residual()
-        self.step, self.defect = self.matrix.petscmat.createVecs()
-        self.chosen, small = 0, self.step.size <= SMALL_SYSTEM
-        self.solvers = [self._factor("cholesky", "petsc" if small else "mumps"), self._factor("lu", "mumps")]
-
-    def _factor(self, kind: str, package: str) -> Any:
-        factor = fd.PETSc.PC().create(self.u.comm)
-        factor.setOperators(self.matrix.petscmat)
-        factor.setType(kind)
-        factor.setFactorSolverType(package)
-        if package == "petsc":
-            factor.setFactorOrdering("nd")
-        return factor
-
-    def __call__(self, first: bool) -> None:
-        for condition in self.conditions:
-            condition.apply(self.u)
-        if first and any(dat.data_ro.any() for dat in self.u.dat):
-            for condition in self.zeros:
-                condition.apply(self.u)
-        if first or self.varies:
-            self.assemble_matrix(tensor=self.matrix)
-        self.assemble_residual(tensor=self.residual)
-        with self.residual.dat.vec_ro as residual, self.u.dat.vec as u:
-            for factor in self.solvers[self.chosen :]:
-                factor.apply(residual, self.step)
-                self.matrix.petscmat.mult(self.step, self.defect)
-                self.defect.axpy(-1.0, residual)
-                if self.defect.norm() <= (1e-5 if self.chosen else 1e-8) * residual.norm():
-                    u.axpy(-1.0, self.step)
-                    return
-                self.chosen = 1
-        raise SolverError("The linear system is singular. Check the boundary conditions and the coefficients.")
-
-
-def _is_zero(condition: Any) -> bool:
-    """Whether a condition is the constant zero, which a step from zero keeps without being told."""
-    from ufl.classes import Zero
-
-    return isinstance(condition.function_arg, Zero)
+def _generic(size: int) -> Array:
+    """Values near 1 with no pattern, the same in every worker."""
+    return np.random.default_rng(0).uniform(0.5, 1.5, size)
