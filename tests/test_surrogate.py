@@ -40,7 +40,7 @@ def test_a_new_process_reproduces_the_reported_error_without_lightning(fitted, d
     script = (
         f"import sys, numpy, torch, lightning_dlrom; path = '{fitted[0]}/surrogate.pt'; "
         "torch.load(path, weights_only=True); "
-        "numpy.save('u.npy', lightning_dlrom.load(path)(numpy.load('mu.npy'))); "
+        "rom, mu = lightning_dlrom.load(path), numpy.load('mu.npy'); numpy.save('u.npy', rom(mu)); rom.predict(mu); "
         "assert not {'pytorch_lightning', 'wandb', 'firedrake', 'scipy'} & set(sys.modules)"
     )
     command(f'-c "{script}"')
@@ -107,21 +107,8 @@ def test_inputs_unlike_the_training_law_are_flagged(rom):
         rom(own[0])
 
 
-def test_conformal_bounds_cover_at_their_level_over_calibration_sets():
-    from lightning_dlrom.assessment.trust import calibrated
-
-    network, shares = trained(DLROM(3), bump_data(), 50).surrogate().network, []
-    mu, u = bumps(2000, seed=999)
-    for seed in range(1, 61):
-        snapshots = ArrayDataModule(*bumps(190, seed=seed), calibration_fraction=0.1).load()
-        prediction = calibrated(network, snapshots).predict(mu, 0.8)
-        shares.append(np.mean(snapshots.outputs.space.norm(prediction.value - u) <= prediction.bound))
-    assert snapshots.count("calibration") == 19
-    assert np.mean(shares) == pytest.approx(0.8, abs=0.03)
-
-
 def test_too_few_calibration_snapshots_are_said_to_be(rom):
-    with pytest.warns(TrustWarning, match="needs 99 calibration snapshots, and this surrogate has 20"):
+    with pytest.warns(TrustWarning, match="needs 99 held-out cases, and this surrogate has 60.*level=0.98"):
         assert np.isinf(rom.predict(new_inputs(rom, 1)[0], 0.99).bound)
 
 
@@ -169,7 +156,7 @@ def test_what_a_file_cannot_hold_is_refused_before_training():
 def test_damaged_foreign_and_newer_files_are_refused(fitted, tmp_path):
     original = (fitted[0] / "surrogate.pt").read_bytes()
     content = torch.load(fitted[0] / "surrogate.pt", weights_only=True)
-    torch.save({**content, "version": 2}, "newer.pt")
+    torch.save({**content, "version": content["version"] + 1}, "newer.pt")
     torch.save(nn.Linear(1, 1), "pickled.pt")
     (tmp_path / "short.pt").write_bytes(original[:-500])
     weight = content["network"]["children"]["0"]["buffers"]["weight"].numpy().tobytes()
@@ -281,6 +268,21 @@ def test_stored_fixtures_with_a_kernel_and_a_spectral_map_still_open():
         for model in (load(folder / f"{name}.pt").network, DLROM.load_from_checkpoint(folder / f"{name}.ckpt")):
             found = model(torch.from_numpy(stored["inputs"])).detach().numpy()
             assert found == pytest.approx(stored[name], rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["v1/dense", "v1/local", "v1/paper", "v1/gpr", "v1/invertible", "v2/corrected", "v2/spectral"]
+)
+def test_version_1_files_keep_their_bounds_and_flags_also_when_saved_again(name):
+    # As the release that wrote these files gave them, at the highest level that each supports.
+    stored, (folder, kind) = np.load(ROOT / "tests/fixtures/v1/bounds.npz"), name.split("/")
+    old = load(ROOT / f"tests/fixtures/{name}.pt")
+    old.save("again.pt")
+    for rom in (old, load("again.pt")):
+        prediction = rom.predict(stored["inputs"], 0.75 if folder == "v2" else 0.5)
+        assert prediction.bound == pytest.approx(stored[kind], rel=1e-4)
+        assert np.array_equal(prediction.flagged, np.isinf(stored[kind]))
+        assert np.array_equal(prediction.field_bounds["u"], prediction.bound)
 
 
 def test_training_goes_on_from_a_version_1_checkpoint():

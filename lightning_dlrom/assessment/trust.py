@@ -1,61 +1,85 @@
-"""Turns a trained network into a surrogate: fits its input guard and calibrates its error bound."""
+"""Turns a trained network into a surrogate: fits its flags and its error scale, and calibrates its bounds."""
 
+import math
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from lightning_dlrom.assessment.errors import on_arrays
-from lightning_dlrom.nn.bases import Analysis, reading
-from lightning_dlrom.nn.guard import Guard
-from lightning_dlrom.snapshots import Side, Snapshots
+from lightning_dlrom.assessment.coordinates import cases_of, fit_coordinates
+from lightning_dlrom.assessment.error_scale import errors_of, fit_error_scale
+from lightning_dlrom.assessment.flags import fit_guard
+from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.surrogate import Surrogate
-
-MODES = 24
-PROJECTIONS = 8
-
-
-def fit_guard(raw: Side) -> Guard:
-    """A guard that passes every training and validation input, with a margin."""
-    inputs = raw.unskewed
-    frame, size, count = inputs.frame, inputs.space.size, len(inputs.splits["train"])
-    if inputs.space.element == "parameters":
-        matrix, modes = np.eye(size), size
-    else:
-        # Few modes for few snapshots, or new inputs would stand out from those that the modes were fitted to.
-        spectrum = inputs.spectrum(64, scaled=True).truncated(MODES)
-        spectrum = spectrum.truncated(min(spectrum.rank_for(1e-4), count // 8 + 1))
-        weighted = frame.gram @ spectrum.modes
-        # Random projections measure the energy outside the modes without rebuilding the input.
-        rest = np.random.default_rng(0).standard_normal((size, PROJECTIONS)) * np.sqrt(frame.gram.diagonal())[:, None]
-        rest -= weighted @ (spectrum.modes.T @ rest)
-        matrix = np.hstack([weighted / np.sqrt(spectrum.values), rest / np.sqrt(PROJECTIONS)])
-        modes = spectrum.rank
-    guard = Guard(
-        reading(Analysis(matrix, frame.offset, frame.unit), inputs.logged, size), modes, matrix.shape[1] - modes
-    )
-    scores = on_arrays(guard.scores)
-    seen = np.concatenate([scores(block) for split in ("train", "val") for block in raw.blocks(split)])
-    margin = 1 + 1.5 / np.log(len(seen) + 1)
-    limits = seen.max(axis=0)
-    # One limit for all coefficients, so that their chances of a false alarm do not add up. A constant gets none.
-    limits[:modes] = np.where(limits[:modes] > 1e-8, limits[:modes].max(initial=0.0), 0.0)
-    guard.limits = torch.tensor(margin**2 * limits + 1e-8, dtype=torch.float32)
-    return guard
+from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, cases_needed
 
 
 def calibrated(network: nn.Module, snapshots: Snapshots, kind: type[Surrogate] = Surrogate, **info: Any) -> Surrogate:
-    """The surrogate of a network on the CPU, with conformal scores from the calibration split alone."""
-    outputs = snapshots.outputs
-    typical = np.sqrt(np.mean(outputs.mean**2 + outputs.frame.unit**2))
-    calibration: dict[str, Any] = {"floor": 0.05 * float(typical)}
-    spaces = [snapshots.inputs.space.state(), outputs.space.state()]
-    info = {**info, "spaces": spaces, "origin": snapshots.origin, "calibration": calibration}
-    surrogate = kind(network, fit_guard(snapshots.inputs), info)
-    scores = [np.empty(0)]
-    for mu, u in snapshots.blocks("calibration"):
-        value = on_arrays(network)(mu)
-        scores.append(outputs.space.norm(u - value) / surrogate.error_scale(torch.from_numpy(value)).numpy())
-    calibration["scores"] = np.sort(np.concatenate(scores))
-    return surrogate
+    """The surrogate of a network, with flags and bounds.
+
+    Flags and the error scale see only training and validation snapshots. Nothing is chosen on the calibration and
+    test splits, so both give scores; but a test set that the user gave apart may follow another law, and gives none.
+
+    Args:
+        network: Maps flat inputs to flat outputs, on the CPU.
+        snapshots: What it was trained on.
+        kind: The class of the result.
+        **info: Plain values for the surrogate's `info`.
+
+    Returns:
+        A surrogate that is ready to query and to save.
+    """
+    coordinates = fit_coordinates(snapshots)
+    scale = fit_error_scale(network, snapshots, coordinates)
+    splits: list[Split] = ["calibration"] if snapshots.own_test else ["calibration", "test"]
+    blocks = (block for split in splits for block in errors_of(network, snapshots, split))
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores = [errors / scale(mu, value).numpy() for mu, value, errors in blocks]
+    calibration = Calibration.of(np.vstack(scores), cases_of(snapshots, *splits)) if scores else Calibration.empty()
+    info = {
+        **info,
+        "spaces": [snapshots.inputs.space.state(), snapshots.outputs.space.state()],
+        "origin": snapshots.origin,
+        "calibration": calibration._asdict(),
+    }
+    return kind(network, fit_guard(snapshots, coordinates), info, scale)
+
+
+def bound_figures(surrogate: Surrogate) -> dict[str, Any]:
+    """Plain figures on a surrogate's bounds, for `metrics.json`.
+
+    Returns:
+        `n_cases` that calibrated them; the `highest_level` at which they are finite; `level`, which is that or 95% if
+        lower; and at that level the `median_bound_over_error` on those cases, for the whole output and `by_field`. A
+        ratio that is not finite is None.
+    """
+    calibration, names = surrogate.calibration, list(surrogate.output_space.fields)
+    level = min(DEFAULT_LEVEL, calibration.highest_level)
+    # bound / error = quantile / score, and the scores' own weights add up to K / (K + 1).
+    middle = calibration.n_cases / (calibration.n_cases + 1) / 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = (calibration.quantiles(level) / calibration.quantiles(middle)).tolist()
+    ratios = [ratio if math.isfinite(ratio) else None for ratio in ratios]
+    return {
+        "n_cases": calibration.n_cases,
+        "highest_level": calibration.highest_level,
+        "level": level,
+        "median_bound_over_error": ratios[0],
+        "by_field": dict(zip(names, ratios[1:] or ratios * len(names), strict=True)),
+    }
+
+
+def bound_sentence(surrogate: Surrogate) -> str:
+    """What a fit says of its bounds: the level that they support, and how tight they are."""
+    figures = bound_figures(surrogate)
+    count, level, ratio = figures["n_cases"], figures["level"], figures["median_bound_over_error"]
+    if not count:
+        return "No snapshot was held out to calibrate an error bound, so it is infinite."
+    source = f"{count} held-out case{'s' if count > 1 else ''}"
+    if level < DEFAULT_LEVEL:
+        return (
+            f"With {source}, error bounds are finite up to the {level:.0%} level: use predict(mu, level={level}). "
+            f"The default of {DEFAULT_LEVEL:.0%} needs {cases_needed(DEFAULT_LEVEL)}."
+        )
+    tightness = "" if ratio is None else f"; the median bound is {ratio:.1f} times the error"
+    return f"Error bounds at {level:.0%} are calibrated on {source}{tightness}."

@@ -1,32 +1,120 @@
-"""Recognises inputs unlike those that a surrogate was trained on."""
+"""Checks that recognise inputs unlike those that a surrogate was trained on. Each maps a batch to its flags."""
 
+import operator
+from functools import reduce
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+# Rows whose distances to all centres are formed at once, so that a large batch needs little memory.
+BLOCK_ROWS = 4096
+
+
+def _buffer(array: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.tensor(np.array(array, order="C"), dtype=dtype)
+
+
+class Affine(nn.Module):
+    """x ↦ x · matrix + shift, with nothing to train."""
+
+    matrix: Tensor
+    shift: Tensor
+
+    def __init__(self, matrix: Any, shift: Any) -> None:
+        super().__init__()
+        self.register_buffer("matrix", _buffer(matrix))
+        self.register_buffer("shift", _buffer(shift))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.shift, x, self.matrix)
+
 
 class Guard(nn.Module):
-    """Flags an input that is far out within the training inputs' leading modes, or has energy outside them.
+    """Flags x unless Σᵢ fᵢ(x)² sumsᵢⱼ ≤ limitsⱼ for every j. So it flags NaN too.
 
     Args:
-        features: Maps inputs to `modes` whitened coefficients, then to random projections of the rest.
-        modes: The number of coefficients.
-        projections: The number of projections.
+        features: f.
+        sums: One column for each condition. A negative column and limit make a lower limit.
+        limits: One for each condition.
     """
 
     sums: Tensor
     limits: Tensor
 
-    def __init__(self, features: nn.Module, modes: int, projections: int) -> None:
+    def __init__(self, features: nn.Module, sums: Any, limits: Any) -> None:
         super().__init__()
         self.features = features
-        inside = torch.cat([torch.eye(modes), torch.ones(modes, 1)], dim=1)
-        self.register_buffer("sums", torch.block_diag(inside, torch.ones(projections, 1)))
-        self.register_buffer("limits", torch.full((modes + 2,), torch.inf))
+        self.register_buffer("sums", _buffer(sums))
+        self.register_buffer("limits", _buffer(limits))
 
-    def scores(self, mu: Tensor) -> Tensor:
-        """Squares of each coefficient, of their norm, and of the norm of the rest."""
-        return self.features(mu).square() @ self.sums
+    def forward(self, x: Tensor) -> Tensor:
+        return ~(self.features(x).square() @ self.sums <= self.limits).all(dim=1)
 
-    def forward(self, mu: Tensor) -> Tensor:
-        # Written so that NaN is flagged.
-        return ~(self.scores(mu) <= self.limits).all(dim=1)
+
+class OutOfBox(nn.Module):
+    """Flags x if any entry is below its `low` or above its `high`."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, low: Any, high: Any) -> None:
+        super().__init__()
+        self.register_buffer("low", _buffer(low, torch.float64))
+        self.register_buffer("high", _buffer(high, torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x < self.low) | (x > self.high)).any(dim=1)
+
+
+class Balls(nn.Module):
+    """Flags x by whether z = tanh(x · metric) lies in any of some balls.
+
+    Args:
+        metric: A matrix.
+        centres: One z in each row.
+        radii: One for each ball, or one for all.
+        flag_inside: Whether the points inside are flagged, or those outside.
+    """
+
+    metric: Tensor
+    slopes: Tensor
+    levels: Tensor
+
+    def __init__(self, metric: Any, centres: Any, radii: Any, flag_inside: bool) -> None:
+        super().__init__()
+        self.flag_inside = flag_inside
+        self.register_buffer("metric", _buffer(metric))
+        # |z − c|² − r² = |z|² − 2 z·c + (|c|² − r²), which takes one matrix product for all centres c.
+        self.register_buffer("slopes", _buffer(-2 * centres.T))
+        self.register_buffer("levels", _buffer(np.square(centres).sum(axis=1) - radii**2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if len(x) > BLOCK_ROWS:
+            return torch.cat([self(block) for block in x.split(BLOCK_ROWS)])
+        z = (x @ self.metric).tanh()
+        beyond = torch.addmm(self.levels, z, self.slopes).amin(dim=1) + z.square().sum(dim=1)
+        return beyond < 0 if self.flag_inside else beyond > 0
+
+
+class Likely(nn.Module):
+    """Flags x where a classifier's one output, the logarithm of its odds, is positive."""
+
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classifier(x)[:, 0] > 0
+
+
+class AnyOf(nn.Module):
+    """Flags what any of its checks flags."""
+
+    def __init__(self, checks: list[nn.Module]) -> None:
+        super().__init__()
+        self.checks = nn.ModuleList(checks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return reduce(operator.or_, [check(x) for check in self.checks])

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.nn.frozen import thaw
+from lightning_dlrom.nn.scales import SizeScale
 from lightning_dlrom.storage import Format, map_leaves, reading
+from lightning_dlrom.surrogate.bounds import Calibration
 from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
 from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
 
@@ -25,7 +27,17 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] 
     classes = list(classes) if isinstance(classes, Iterable) else [classes]
     kind = {kind.kind: kind for kind in (Surrogate, InvertibleSurrogate)}[content["kind"]]
     info = map_leaves(content["info"], Tensor, Tensor.numpy)
-    return kind(thaw(content["network"], classes), thaw(content["guard"]), info)
+    if content["version"] == 1:
+        scale, info["calibration"] = _bounds_of_version_1(info["calibration"])
+    else:
+        scale = content["error_scale"] and thaw(content["error_scale"])
+    return kind(thaw(content["network"], classes), thaw(content["guard"]), info, scale)
+
+
+def _bounds_of_version_1(stored: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
+    """The error scale and calibration that give the same bounds: there was one, and each row counted as a case."""
+    scores = stored["scores"]
+    return SizeScale(float(stored["floor"])), Calibration.of(scores[:, None], range(len(scores)))._asdict()
 
 
 def load_tensors(path: Path, kind: Format, remedy: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,31 +14,19 @@ from torch import Tensor, nn
 from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.nn.frozen import freeze
 from lightning_dlrom.storage import Format, atomic, map_leaves
-from lightning_dlrom.surrogate.queries import Queries
+from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Prediction, cases_needed
+from lightning_dlrom.surrogate.queries import BLOCK_VALUES, Queries
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
 
-FORMAT = Format("surrogate", 1)
+FORMAT = Format("surrogate", 2)
+# The error scale compares each row with some hundred anchors, so it takes no more than these at once.
+SCALE_ROWS = 1024
 
 
 class TrustWarning(UserWarning):
     """A prediction that the surrogate cannot vouch for."""
-
-
-class Prediction(NamedTuple):
-    """What `Surrogate.predict` returns, with one entry for each sample.
-
-    Attributes:
-        value: The predicted solution.
-        bound: The error, in the output space's norm, is below this with the probability asked for,
-            for inputs from the training law. It is infinite where the input is flagged.
-        flagged: Whether the input is unlike the training inputs.
-    """
-
-    value: Any
-    bound: Any
-    flagged: Any
 
 
 class Surrogate(nn.Module):
@@ -51,13 +39,16 @@ class Surrogate(nn.Module):
         network: Maps a batch of flat inputs to flat outputs.
         guard: Maps a batch of flat inputs to whether each is flagged.
         info: Plain values and arrays: "method", "latent_dim", "spaces", "origin" and "calibration".
+        error_scale: Maps flat inputs and their predictions to what each bound is a multiple of; None if there is none.
     """
 
     kind: ClassVar[str] = "forward"
 
-    def __init__(self, network: nn.Module, guard: nn.Module, info: dict[str, Any]) -> None:
+    def __init__(
+        self, network: nn.Module, guard: nn.Module, info: dict[str, Any], error_scale: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        self.network, self.guard, self.info = network, guard, info
+        self.network, self.guard, self.info, self.error_scale = network, guard, info, error_scale
         self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
         self._queries: dict[tuple[bool, int], Queries] = {}
         self.requires_grad_(False).eval()
@@ -66,6 +57,11 @@ class Surrogate(nn.Module):
     def latent_dim(self) -> int:
         """n: all that the decoder learns of an input passes through this many numbers."""
         return int(self.info["latent_dim"])
+
+    @property
+    def calibration(self) -> Calibration:
+        """The held-out scores behind the bounds."""
+        return Calibration(**self.info["calibration"])
 
     # The spaces need SciPy, which a plain query should not have to import.
     @cached_property
@@ -95,7 +91,9 @@ class Surrogate(nn.Module):
         """Flat predictions of the rows' kind; if checked, also whether each row is flagged."""
         if isinstance(rows, Tensor):
             value = self.network(rows)
-            return value.to(torch.promote_types(value.dtype, rows.dtype)), *([self.guard(rows)] if check else [])
+            return value.to(torch.promote_types(value.dtype, rows.dtype)), *(
+                [self.guard(rows.detach())] if check else []
+            )
         if (key := (check, rows.itemsize)) not in self._queries:
             self._queries[key] = Queries(self.network, self.guard if check else None, rows, math.prod(self._shapes[1]))
         return self._queries[key](rows)
@@ -108,34 +106,53 @@ class Surrogate(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_queries": {}}
 
-    def predict(self, mu: Any, level: float = 0.95) -> Prediction:
-        """The prediction, a split-conformal bound on its error at the given level, and a flag."""
+    def predict(self, mu: Any, level: float = DEFAULT_LEVEL) -> Prediction:
+        """The prediction, conformal bounds on its error, and a flag.
+
+        Args:
+            mu: One sample or a batch.
+            level: The probability with which each bound holds, for inputs from the training law.
+
+        Returns:
+            `value, bound, flagged`, with a bound for each field in its attribute `field_bounds`.
+        """
         rows, leading = self._flat(mu, 0)
+        quantiles = self._quantiles(level)
         value, flagged = self._answers(rows, True)
-        bound: Any = self._quantile(level) * self.error_scale(torch.as_tensor(value).detach())
-        bound = bound if isinstance(rows, Tensor) else bound.numpy()
-        bound[flagged] = math.inf
-        return Prediction(value.reshape(leading + self._shapes[1]), *(x.reshape(leading)[()] for x in (bound, flagged)))
+        bounds: Any = self._bounds(torch.as_tensor(rows).detach(), torch.as_tensor(value).detach(), quantiles)
+        bounds = bounds if isinstance(rows, Tensor) else bounds.numpy(force=True)
+        bounds[flagged] = math.inf
+        whole, *parts = (bound.reshape(leading)[()] for bound in bounds.T)
+        prediction = Prediction(value.reshape(leading + self._shapes[1]), whole, flagged.reshape(leading)[()])
+        # With no bounds of their own, fields take that of the whole output, whose error is no smaller than theirs.
+        names = self.info["spaces"][1]["fields"]
+        prediction.field_bounds = dict(zip(names, parts or [whole] * len(names), strict=True))
+        return prediction
 
-    def error_scale(self, value: Tensor) -> Tensor:
-        """What errors are taken to grow with: the size of each flat prediction, above a floor."""
-        return value.double().square().mean(dim=1).sqrt() + float(self.info["calibration"]["floor"])
+    def _bounds(self, rows: Tensor, value: Tensor, quantiles: Any) -> Tensor:
+        """Quantile × error scale, with a column for each bound. What is not a number becomes infinite."""
+        device = next(self.buffers()).device
+        if self.error_scale is None:
+            return torch.full((len(rows), 1), math.inf, dtype=torch.float64, device=device)
+        size = max(1, min(SCALE_ROWS, BLOCK_VALUES // value.shape[1]))
+        blocks = zip(rows.split(size), value.split(size), strict=True)
+        scales = torch.cat([self.error_scale(mu.to(device), u.to(device)) for mu, u in blocks])
+        return (scales * torch.from_numpy(quantiles).to(device)).nan_to_num(math.inf, math.inf)
 
-    def _quantile(self, level: float) -> float:
+    def _quantiles(self, level: float) -> Any:
         if not 0 < level < 1:
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level}.")
-        scores = self.info["calibration"]["scores"]
-        rank = math.ceil(level * (len(scores) + 1) - 1e-9)
-        if rank > len(scores):
+        calibration = self.calibration
+        if not calibration.supports(level):
+            lower = f"Ask for level={calibration.highest_level} or less, or fit" if calibration.n_cases else "Fit"
             warnings.warn(
-                f"A bound at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration snapshots, and "
-                f"this surrogate has {len(scores)}, so the bound is infinite. Ask for a lower level, or fit again "
-                "with more snapshots or a larger --data.calibration_fraction.",
+                f"A bound at level {level} needs {cases_needed(level)} held-out cases, and this surrogate has "
+                f"{calibration.n_cases}, so the bound is infinite. {lower} again with more snapshots or a larger "
+                "--data.calibration_fraction.",
                 TrustWarning,
                 stacklevel=3,
             )
-            return math.inf
-        return float(scores[rank - 1])
+        return calibration.quantiles(level)
 
     def on(self, inputs: "Space | None" = None, outputs: "Space | None" = None) -> "Surrogate":
         """This surrogate, taking inputs from and giving outputs on other meshes of the same domain.
@@ -151,7 +168,7 @@ class Surrogate(nn.Module):
         info = {
             **self.info,
             "spaces": [(inputs or self.input_space).state(), (outputs or self.output_space).state()],
-            "calibration": {**self.info["calibration"], "scores": np.empty(0)},
+            "calibration": Calibration.empty()._asdict(),
         }
         return Surrogate(nn.Sequential(*before, self.network, *after), nn.Sequential(*before, self.guard), info)
 
@@ -164,6 +181,7 @@ class Surrogate(nn.Module):
             "kind": self.kind,
             "network": freeze(self.network),
             "guard": freeze(self.guard),
+            "error_scale": None if self.error_scale is None else freeze(self.error_scale),
             "info": map_leaves(self.info, np.ndarray, torch.tensor),
         }
         save_tensors(Path(path), map_leaves(content, Tensor, Tensor.cpu))

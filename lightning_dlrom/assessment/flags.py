@@ -1,0 +1,142 @@
+"""Fits the checks that flag an input. They pass every training and validation input, unless solves failed around it."""
+
+import math
+
+import numpy as np
+from scipy.linalg import block_diag
+from torch import nn
+
+from lightning_dlrom.assessment.coordinates import NEGLIGIBLE, Coordinates
+from lightning_dlrom.assessment.errors import on_arrays
+from lightning_dlrom.assessment.failures import failure_checks
+from lightning_dlrom.assessment.holes import hole_checks
+from lightning_dlrom.assessment.ranges import RARITY, ends, gaps, upper_limit
+from lightning_dlrom.nn.guard import Affine, AnyOf, Guard, OutOfBox
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.spaces import Array
+
+# A share of a range that interpolation or rounding may add, and that changes no solution much.
+SLACK = 0.01
+# Parameters are tied along a direction that has less than this share of the variance that chance would leave it.
+THIN = 0.25
+# A gap in a field's coefficient counts from this many of its standard deviations on. Many snapshots leave narrower
+# ones by chance.
+MODE_GAP = 0.1
+# Draws of ξ, and their scale, that reach the ends of a bounded law. Each end is reached by about half of them.
+FAR_DRAWS, FAR = 32, 1000.0
+
+Conditions = tuple[Array, Array, Array, Array]
+"""(A, b, S, l), for the conditions (xA + b)² S ≤ l on coordinates x."""
+
+
+def fit_guard(snapshots: Snapshots, coordinates: Coordinates) -> nn.Module:
+    """A map from flat inputs to whether each is flagged. It holds only the checks that these inputs call for."""
+    limits = [_interval_check(snapshots, coordinates), _field_check(coordinates)]
+    checks = [*filter(None, limits), *hole_checks(coordinates), *failure_checks(snapshots, coordinates)]
+    located = nn.Sequential(coordinates.layer, AnyOf(checks))
+    box = _box_check(snapshots, coordinates)
+    return located if box is None else AnyOf([located, box])
+
+
+def _interval_check(snapshots: Snapshots, coordinates: Coordinates) -> Guard | None:
+    """Each parameter is within its range, no leading coordinate is in a gap, and tied parameters keep their tie."""
+    count, cases, axes = len(coordinates.parameters), coordinates.cases, np.eye(coordinates.seen.shape[1])
+    # The false alarms of all parameters add up, so each gets a share.
+    rarity = RARITY + count
+    conditions = _ties(coordinates)
+    for index, (lowest, highest) in enumerate(zip(*_support(snapshots, coordinates), strict=True)):
+        low, high = ends(coordinates.seen[:, index], cases, rarity)
+        low, high = max(low, lowest), min(high, highest)
+        tolerance = NEGLIGIBLE * (1 + SLACK * (high - low)) + min(coordinates.rounding[index], SLACK)
+        conditions.append(_interval(axes[index], low - tolerance, high + tolerance, inside=True))
+    for index in range(coordinates.n_leading):
+        for start, stop in gaps(coordinates.seen[:, index], cases, rarity):
+            if stop - start > (NEGLIGIBLE if index < count else MODE_GAP):
+                conditions.append(_interval(axes[index], start, stop, inside=False))
+    if not conditions:
+        return None
+    matrices, shifts, sums, limits = zip(*conditions, strict=True)
+    return Guard(Affine(np.hstack(matrices), np.hstack(shifts)), block_diag(*sums), np.hstack(limits))
+
+
+def _interval(axis: Array, low: float, high: float, inside: bool) -> Conditions:
+    """z² ≤ 1 or −z² ≤ −1, for the z that runs from −1 to 1 over an interval of one coordinate."""
+    middle, half, sign = (low + high) / 2, (high - low) / 2, 1.0 if inside else -1.0
+    return axis[:, None] / half, np.array([-middle / half]), np.array([[sign]]), np.array([sign])
+
+
+def _support(snapshots: Snapshots, coordinates: Coordinates) -> tuple[Array, Array]:
+    """The ends of each parameter's law in its coordinate; infinite where there are none, or the law is not known."""
+    count = len(coordinates.parameters)
+    sampler = snapshots.sampler() if snapshots.sampler and count else None
+    if sampler is None:
+        return np.full(count, -np.inf), np.full(count, np.inf)
+    far = on_arrays(sampler)(FAR * np.random.default_rng(0).standard_normal((FAR_DRAWS, sampler.dimension)))
+    # All else takes a usual value, so that a field's overflow cannot spoil the parameters' coordinates.
+    rows = snapshots.inputs.take(snapshots.inputs.splits["train"][:1]).repeat(FAR_DRAWS, axis=0)
+    largest = np.sqrt(np.finfo(np.float32).max)
+    rows[:, coordinates.parameters] = far[:, coordinates.parameters].clip(-largest, largest)
+    values = np.sort(on_arrays(coordinates.layer)(rows)[:, :count], axis=0)
+    seen = coordinates.seen[:, :count]
+    # An end is a value on which far draws pile up, and which no snapshot passes.
+    has_low = (values[1] - values[0] <= NEGLIGIBLE) & (values[0] <= seen.min(axis=0) + NEGLIGIBLE)
+    has_high = (values[-1] - values[-2] <= NEGLIGIBLE) & (values[-1] >= seen.max(axis=0) - NEGLIGIBLE)
+    return np.where(has_low, values[0], -np.inf), np.where(has_high, values[-1], np.inf)
+
+
+def _ties(coordinates: Coordinates) -> list[Conditions]:
+    """A limit on the whitened distance along the directions in which correlated parameters hardly vary."""
+    # Half the cases choose the directions, so that the others show how far new cases lie along them.
+    chosen = np.unique(coordinates.cases)[::2]
+    values = coordinates.seen[np.isin(coordinates.cases, chosen), : len(coordinates.parameters)]
+    varying = np.flatnonzero(values.std(axis=0) > NEGLIGIBLE)
+    if not 2 <= len(varying) < len(chosen) / 2:
+        return []
+    variances, directions = np.linalg.eigh(np.corrcoef(values[:, varying].T))
+    by_chance = (1 - math.sqrt(len(varying) / len(chosen))) ** 2  # The lower edge of the Marchenko-Pastur law.
+    thin = variances < THIN * by_chance
+    if not thin.any():
+        return []
+    matrix = np.zeros((coordinates.seen.shape[1], thin.sum()))
+    matrix[varying] = directions[:, thin] / values[:, varying].std(axis=0)[:, None]
+    matrix /= np.sqrt(variances[thin].clip(0)) + NEGLIGIBLE + min(coordinates.rounding.max(), SLACK)
+    shift = -values.mean(axis=0) @ matrix[: values.shape[1]]
+    limit = upper_limit(np.linalg.norm(coordinates.seen @ matrix + shift, axis=1), coordinates.cases)
+    return [(matrix, shift, np.ones((thin.sum(), 1)), np.array([max(limit, 1.0) ** 2]))]
+
+
+def _field_check(coordinates: Coordinates) -> Guard | None:
+    """Limits on each POD coefficient of the fields, on the norm of them all, and on the energy outside the modes."""
+    width, modes, count = coordinates.seen.shape[1], coordinates.modes, len(coordinates.variances)
+    if width == len(coordinates.parameters):
+        return None
+    sums = np.zeros((width, count + 2))
+    sums[modes, :count], sums[modes, count], sums[modes.stop :, count + 1] = np.eye(count), 1, 1
+    limits = (coordinates.seen**2 @ sums).max(axis=0)
+    # One limit for all coefficients, so that their chances of a false alarm do not add up.
+    limits[:count] = limits[:count].max(initial=0.0)
+    # The largest of n normal values varies by about 1 / (2 log n) of itself; this is three times that.
+    margin = 1 + 1.5 / math.log(coordinates.n_cases + 1)
+    return Guard(nn.Identity(), sums, margin**2 * limits + NEGLIGIBLE**2)
+
+
+def _box_check(snapshots: Snapshots, coordinates: Coordinates) -> OutOfBox | None:
+    """The least and greatest value of each field that has one, as clipped and two-phase fields do."""
+    inputs = snapshots.inputs
+    fields = [field.dofs.ravel() for field in inputs.space.fields.values()]
+    fields = [dofs for dofs in fields if dofs[0] not in coordinates.parameters]
+    if not fields:
+        return None
+    extremes = []
+    for block in inputs.blocks("train"):
+        parts = [block if len(dofs) == block.shape[1] else block[:, dofs] for dofs in fields]
+        extremes.append([[part.min(axis=1), part.max(axis=1)] for part in parts])
+    low, high = np.full(inputs.space.size, -np.inf), np.full(inputs.space.size, np.inf)
+    for dofs, (least, greatest) in zip(fields, np.concatenate(extremes, axis=2), strict=True):
+        slack, cases = SLACK * (greatest.max() - least.min()), coordinates.cases[: len(least)]
+        # A bound shows as a tail with no length.
+        if slack and upper_limit(-least, cases) + least.min() < SLACK * slack:
+            low[dofs] = least.min() - slack
+        if slack and upper_limit(greatest, cases) - greatest.max() < SLACK * slack:
+            high[dofs] = greatest.max() + slack
+    return OutOfBox(low, high) if np.isfinite([low, high]).any() else None
