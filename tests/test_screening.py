@@ -51,13 +51,15 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("rows", [BAD, [70]])
-@pytest.mark.parametrize("layout", ["one field", "one channel", "field inputs", "any order of nodes"])
+@pytest.mark.parametrize("layout", ["one field", "one channel", "field inputs", "any order of nodes", "like channels"])
 def test_failed_outputs_are_named(damage, rows, layout):
     mu = smooth_fields() if layout == "field inputs" else parameters()
     u = np.cumsum(np.exp(mu), axis=1) if layout == "field inputs" else waves(mu)
     u[rows] = DAMAGE[damage](u[rows])
     if layout == "any order of nodes":
         u = u[:, np.random.default_rng(0).permutation(len(X))]
+    if layout == "like channels":
+        u = np.stack([waves(mu), waves(mu), u, waves(mu), waves(mu)], axis=1)
     if layout == "one channel":
         u = np.stack([1e5 * waves(mu[:, ::-1]), u], axis=-1)
     assert named(mu, u) == rows
@@ -98,6 +100,7 @@ def sound_sets(count, seed):
     normal = np.random.default_rng(seed).normal(size=(count, 1))
     steps = np.c_[np.repeat(mu[: count // 6, :2], 6, axis=0), np.tile(np.linspace(0, 1, 6), count // 6)]
     loads = np.c_[mu[:, :2], np.r_[0, 1 + mu[1:, 2]]]
+    walls = np.stack(np.meshgrid(np.arange(1.0, 8), np.arange(1.0, 8)), axis=-1).reshape(-1, 2)
     nominal = np.r_[0 * fields[:1], fields[1:]]
     modes, white = np.arange(1, 6), np.random.default_rng(seed).normal(size=(count, len(X)))
     return {
@@ -105,6 +108,8 @@ def sound_sets(count, seed):
         "uniform at first": (steps + np.array([0, 0, 5]), 300 + steps[:, :1] + waves(steps) * steps[:, 2:]),
         "round-off at first": (steps, waves(steps) * steps[:, 2:] + 1e-17 * white[: len(steps)]),
         "zero load": (loads, loads[:, 2:] * waves(loads)),
+        "equal walls": (walls, 300 + walls[:, :1] + (walls[:, 1:] - walls[:, :1]) * X),
+        "equal scalars": (walls, walls**2 + 1),
         "threshold": (mu, (mu[:, 2:] - 0.3).clip(0) * waves(mu)),
         "lognormal": (np.c_[mu, np.exp(2.5 * normal)], np.exp(2.5 * normal) * waves(mu)),
         "lognormal field": (np.exp(2 * fields), np.cumsum(np.exp(-2 * fields), axis=1)),

@@ -69,6 +69,8 @@ SCALES = [
     [1, 1, 1, 1, 1e5],
     [1, 1, 1e-9, 1, 1, 1, 1, 1, 1],
     [1e-3, 1e9, 1, 300, 1e-6, 1],
+    list(np.logspace(0, 5, 9)),
+    list(np.logspace(4, -4, 9)),
     list(10 ** np.random.default_rng(1).uniform(-6, 6, 12)),
     list(10 ** np.random.default_rng(1).uniform(-6, 6, 20)),
 ]

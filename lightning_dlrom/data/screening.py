@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from lightning_dlrom.data.readers.source import solid
 from lightning_dlrom.data.sampling import blocks, some_of, summaries
+from lightning_dlrom.data.sizes import FEW_CHANNELS
 from lightning_dlrom.snapshots import Side, Snapshots
-from lightning_dlrom.spaces import Array, Indices
+from lightning_dlrom.spaces import Array, Indices, Space
 
 Mask = NDArray[np.bool_]
 
@@ -28,10 +30,14 @@ LOCAL_GAP, GLOBAL_GAP = 30.0, 200.0
 # A gap must also be this many times the mean of the next ten. In a power-law tail, as of resonances, that has a
 # chance of (1 + 10/10)^−10, or 0.1%.
 GAP_RATIO, TAIL_GAPS = 10.0, 10
-# Roughness is measured at this many dofs, each paired with the most alike of the second number. It needs the third.
-PROBES, PARTNERS, MIN_NOISE_DOFS = 128, 2048, 16
-# White noise has roughness 1. A snapshot is noise from the first roughness on, above a gap of the second factor.
-NOISY, NOISE_GAP = 0.1, 4.0
+# Roughness is measured at this many dofs, each paired with the most alike of the second number.
+PROBES, PARTNERS = 128, 2048
+# Fewer dofs are a few numbers rather than a field: they have no roughness.
+FIELD_DOFS = 16
+# White noise has roughness 1. A snapshot is noisy from the first figure on, and little else from the second.
+NOISY, PURE_NOISE = 0.1, 0.6
+# It must be rougher than all sound ones by this factor.
+NOISE_GAP = 4.0
 # The fourth moment of noise is 3 if it is Gaussian, and far more for a spike or a shock.
 MAX_KURTOSIS = 8.0
 # Differences below this share of a value are round-off.
@@ -104,7 +110,7 @@ class _Part:
         self.low, self.high, self.deviation, self.roughness = np.zeros((4, count))
         self.spiky = np.zeros(count, bool)
         self._median = np.median(sample, axis=0)
-        self._pairs = _alike_pairs(sample) if self.size >= MIN_NOISE_DOFS else None
+        self._pairs = _alike_pairs(sample) if self.size >= FIELD_DOFS else None
 
     def measure(self, indices: Indices, block: Array) -> None:
         """Take the figures of the snapshots at some indices."""
@@ -124,19 +130,32 @@ class _Part:
     @cached_property
     def noise(self) -> Mask:
         """The snapshots that are white noise in good part, if no others come near that."""
-        roughness = np.where(self.spiky | self.uniform, 0.0, self.roughness).clip(NOISY / NOISE_GAP**2, 1)
-        return (roughness > NOISY) & _beyond_gap(np.log(roughness), NOISE_GAP, NOISE_GAP)
+        floor = NOISY / NOISE_GAP**2
+        roughness = np.where(self.uniform, 0.0, self.roughness).clip(floor, 1)
+        apart = _beyond_gap(np.log(roughness), NOISE_GAP, NOISE_GAP)
+        # Narrow pulses are rough too, but cannot be mistaken for pure noise.
+        apart_from_smooth = _beyond_gap(np.log(np.where(self.spiky, floor, roughness)), NOISE_GAP, NOISE_GAP)
+        return ~self.spiky & (((roughness > NOISY) & apart) | ((roughness > PURE_NOISE) & apart_from_smooth))
 
     @cached_property
     def uniform(self) -> Mask:
         """The snapshots with one value everywhere, unless that is this part's nature, as for a time channel."""
         uniform = self.high - self.low <= ROUND_OFF * np.abs(self.high)
-        return uniform & (uniform.mean() < 1 - MAX_SHARE)
+        if uniform.mean() >= 1 - MAX_SHARE:
+            return np.zeros_like(uniform)
+        if self.size >= FIELD_DOFS:
+            return uniform
+        # A few numbers agree by chance or by symmetry, but a fill value is zero or unlike any true value.
+        return uniform & ((self.high == 0) | self.is_outside(~uniform))
+
+    def is_outside(self, others: Mask) -> Mask:
+        """The snapshots whose values all lie beyond those of some others."""
+        return (self.high < self.low[others].min()) | (self.low > self.high[others].max())
 
     @cached_property
     def moving(self) -> Mask:
         """The snapshots that differ from the median one by more than round-off."""
-        return self.deviation > ROUND_OFF * np.median(self.distance_to(0.0))
+        return self.deviation > ROUND_OFF * np.median(self.magnitude)
 
     @cached_property
     def excess(self) -> Array:
@@ -144,9 +163,10 @@ class _Part:
         usual = np.median(self.deviation[self.moving]) if self.moving.any() else np.inf
         return (self.deviation / usual).clip(1)
 
-    def distance_to(self, value: float) -> Array:
-        """The greatest difference of each snapshot from a constant."""
-        return np.maximum(np.abs(self.high - value), np.abs(self.low - value))
+    @cached_property
+    def magnitude(self) -> Array:
+        """The greatest absolute value of each snapshot."""
+        return np.maximum(np.abs(self.high), np.abs(self.low))
 
 
 def _alike_pairs(sample: Array) -> tuple[Indices, Indices]:
@@ -160,6 +180,17 @@ def _alike_pairs(sample: Array) -> tuple[Indices, Indices]:
     return candidates[:PROBES], candidates[distances.argmin(axis=1)]
 
 
+def _variables(space: Space) -> dict[str, Indices]:
+    """The dofs of each field. Channels of one size make a single field, but may fail one by one."""
+    if len(space.fields) > 1:
+        return {name: field.dofs.ravel() for name, field in space.fields.items()}
+    dofs = np.arange(space.size).reshape(solid(space.shape))
+    for channels in (dofs, dofs.T) if dofs.ndim > 1 else ():
+        if len(channels) <= FEW_CHANNELS and len(channels) < max(dofs.shape) / 2:
+            return {f"channel {i}": channel.ravel() for i, channel in enumerate(channels)}
+    return {}
+
+
 class _Survey:
     """The inputs or the outputs of a set. What takes a pass over them is computed on first use."""
 
@@ -168,12 +199,11 @@ class _Survey:
 
     @cached_property
     def parts(self) -> list[_Part]:
-        """All dofs together, and then each field if there are several."""
+        """All dofs together, and then each variable if there are several."""
         rows, space = self.side.rows, self.side.space
         sample = self.side.take(some_of(np.arange(len(rows)), space.size))
         parts = [_Part(None, slice(None), len(rows), sample)]
-        if len(space.fields) > 1:
-            parts += [_Part(name, field.dofs.ravel(), len(rows), sample) for name, field in space.fields.items()]
+        parts += [_Part(name, dofs, len(rows), sample) for name, dofs in _variables(space).items()]
         for indices, block in blocks(rows, space.size):
             for part in parts:
                 part.measure(indices, block)
@@ -190,7 +220,7 @@ class _Survey:
         ranks -= ranks.mean(axis=0)
         return ranks @ np.linalg.eigh(ranks.T @ ranks)[1][:, -DIRECTIONS:]
 
-    def nearest(self, rows: Mask, among: Mask, count: int) -> Indices:
+    def nearest(self, rows: Mask | Indices, among: Mask, count: int) -> Indices:
         """For each of `rows`, the `count` nearest of the rows `among`, nearest first."""
         candidates = np.flatnonzero(among)
         ranks = np.arange(1, min(count, len(candidates)) + 1)
@@ -229,11 +259,15 @@ def _approached(part: _Part, blank: Mask, other: _Survey) -> bool:
     """Whether the snapshots next to blank ones are nearly blank themselves, as above a threshold of the load."""
     if not blank.any():
         return True
-    distance, filled = part.distance_to(float(np.median(part.high[blank]))), ~(part.uniform | part.noise)
-    nearby = np.median(distance[other.nearest(blank, filled, 2)].min(axis=1))
-    quartile, median = np.quantile(distance[filled], [0.25, 0.5])
-    # The more are blank, the less a chance can explain that their neighbours are small.
-    return bool(nearby <= (0.75 * median if blank.mean() > MAX_SHARE / 2 else min(quartile, median / 2)))
+    filled, rows = ~(part.uniform | part.noise), some_of(np.flatnonzero(blank), len(blank))
+    # The more are blank, the less a chance can explain that their neighbours are nearly so.
+    many = blank.mean() > MAX_SHARE / 2
+    approached = []
+    for value, neighbours in zip(part.high[rows], other.nearest(rows, filled, 2), strict=True):
+        distance = np.maximum(np.abs(part.high - value), np.abs(part.low - value))
+        quartile, median = np.quantile(distance[filled], [0.25, 0.5])
+        approached.append(distance[neighbours].min() <= (0.75 * median if many else min(quartile, median / 2)))
+    return bool(np.mean(approached) > 0.5)
 
 
 def _unexplained_inputs(part: _Part, blank: Mask, outputs: _Survey) -> Mask:
@@ -242,7 +276,7 @@ def _unexplained_inputs(part: _Part, blank: Mask, outputs: _Survey) -> Mask:
         return blank
     filled, solutions = ~blank, outputs.parts[0]
     blank = blank & ~solutions.uniform
-    outside = blank & ((part.high < part.low[filled].min()) | (part.low > part.high[filled].max()))
+    outside = blank & part.is_outside(filled)
     if part.name is not None:
         # One field of several may well be switched off in many cases.
         outside &= blank.mean() <= MAX_SHARE
@@ -252,7 +286,7 @@ def _unexplained_inputs(part: _Part, blank: Mask, outputs: _Survey) -> Mask:
     for value in np.unique(part.high[blank]):
         same = blank & (part.high == value)
         contradictory |= same & (np.ptp(solutions.deviation[same]) > np.median(solutions.deviation) / LOCAL_GAP)
-    if part.size < MIN_NOISE_DOFS:
+    if part.size < FIELD_DOFS:
         # A few parameters are all equal at the corners of any design.
         return contradictory
     off_centre = blank & (part.high == 0) & (_ranks(solutions.deviation) > MAX_SHARE)
@@ -270,7 +304,7 @@ def _blown_up(part: _Part, other: _Survey) -> Mask:
     expected = np.sort(sizes[other.nearest(moving, moving, NEIGHBOURS + 1)], axis=1)[:, -3]
     found[moving] = _beyond_gap(sizes[moving], GLOBAL_GAP) | _beyond_gap(sizes[moving] - expected, LOCAL_GAP)
     # A state of rest may lie far from all others too, but it is not large.
-    found &= part.distance_to(0.0) > 2 * np.median(part.distance_to(0.0))
+    found &= part.magnitude > 2 * np.median(part.magnitude)
     if found.any():
         found &= part.excess > LOCAL_GAP * np.max([cause.excess for cause in other.parts], axis=0)
     return found

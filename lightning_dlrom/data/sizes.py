@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
+from scipy.stats import rankdata
 
 from lightning_dlrom.spaces import Array, Indices
 
@@ -28,6 +29,8 @@ MOST_SAMPLES = 0.6
 # Along an axis with up to this many entries, one abrupt step shows variables. Along a longer one it may be a thin
 # layer, unless neighbours are unrelated or the second share of all steps are abrupt.
 FEW_CHANNELS, JAGGED = 10, 0.3
+# So do sizes that span this factor within so few entries, however evenly. Growth as t³ stays below it.
+LADDER = 1e3
 # The most variables that are looked for in a flat sample.
 MAX_CHANNELS = 16
 # Round-off, as in sin(πx) at x = 1, lies below this share of the values beside it.
@@ -58,9 +61,6 @@ class Sizes:
     @classmethod
     def of(cls, rows: Array) -> Self:
         """Measure flat samples."""
-        # Imported here, since it takes long and generated sets never need it.
-        from scipy.stats import rankdata
-
         ranks = rankdata(rows, axis=0) - (len(rows) + 1) / 2
         ordered, trimmed = np.sort(rows, axis=0), int(TRIMMED * len(rows))
         rows = rows.clip(ordered[trimmed], ordered[-1 - trimmed])
@@ -117,8 +117,17 @@ def are_variables(sizes: Sizes, slices: Indices, short: bool, factor: float | No
     factor = factor or (UNLIKE if related else UNLIKE_IF_UNRELATED)
     if few and not related:
         return bool(np.abs(np.diff(sizes.logs(slices))).max() > np.log(factor))
+    if few and _is_ladder(sizes.logs(slices)[1]):
+        return True
     abrupt = sizes.abrupt(slices, factor)
     return bool(abrupt.any() if few or (short and not related) else abrupt.mean() > JAGGED)
+
+
+def _is_ladder(logs: Array) -> bool:
+    """Whether a few sizes span more than a resolved field or a decay in time would: each is then in another unit."""
+    steps = np.diff(logs)
+    decays = (steps < 0).all() and np.median(-steps) < 0.9 * np.log(UNLIKE)
+    return bool(np.ptp(logs) > np.log(LADDER) and not decays)
 
 
 def interleaved(sizes: Sizes) -> int | None:
