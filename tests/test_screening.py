@@ -126,11 +126,16 @@ def test_odd_but_true_snapshots_pass(count, seed):
     assert {name: rows for name, pair in sound_sets(count, seed).items() if (rows := named(*pair))} == {}
 
 
-def test_burgers_passes_generated_and_from_files():
+def test_burgers_true_zeros_pass_and_failures_among_them_do_not():
     snapshots = ProblemDataModule(Burgers(100, 0.05), 60, workers=InProcess()).load()
     mu, u = snapshots.inputs.rows, snapshots.outputs.rows
     assert (u == 0).all(axis=1).sum() >= 10
     assert named(mu, u) == []
+    largest = sorted(np.argsort(u.sum(axis=1))[[-2, -8]])
+    for damage in ("zeros", "thousandfold", "noise"):
+        damaged = u.copy()
+        damaged[largest] = DAMAGE[damage](u[largest])
+        assert named(mu, damaged) == largest
 
 
 class Careless(Burgers):

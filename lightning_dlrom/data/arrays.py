@@ -94,7 +94,7 @@ class ArrayDataModule(SnapshotDataModule):
 
         # The inputs' fields come first, since one of them may be the time that the cases are found by.
         input_rows, input_space = self._with_fields("input", rows[0], spaces[0], names[0], np.arange(count), choices)
-        cases = np.arange(len(input_rows))
+        cases: Indices = np.arange(len(input_rows))
         if not self._as_checkpoint_2:
             found = grouping.group_rows(self.groups, input_rows, input_space, names[0], rows[1], count)
             found.check_enough(count)
@@ -181,8 +181,10 @@ class ArrayDataModule(SnapshotDataModule):
             spare = count * (1 - test) >= CALIBRATE_FROM
             calibration = max(0.05 * (1 - test), CALIBRATION_CASES / count) if spare else 0.0
         numbers = np.unique(cases[shuffled], return_inverse=True)[1]
-        splits = {name: shuffled[at] for name, at in split_cases(numbers, (test, val, calibration), self.seed).items()}
-        if self._promises_bound(len(rows_of)):
+        places = split_cases(numbers, (test, val, calibration), self.seed)
+        splits: Splits = {name: shuffled[at] for name, at in places.items()}
+        # A law may well draw one input many times, and each draw is then a sample of its own.
+        if self._promises_bound(count + int(rows_of[oversized].sum())):
             splits = with_enough_calibration(splits, cases, own_test)
         return {**splits, "train": np.union1d(splits["train"], np.flatnonzero(oversized[cases]))}
 

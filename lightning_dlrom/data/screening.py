@@ -38,8 +38,8 @@ FIELD_DOFS = 16
 NOISY, PURE_NOISE = 0.1, 0.6
 # It must be rougher than all sound ones by this factor.
 NOISE_GAP = 4.0
-# The fourth moment of noise is 3 if it is Gaussian, and far more for a spike or a shock.
-MAX_KURTOSIS = 8.0
+# The median of Gaussian noise's squares is 0.45 of their mean. Below this share, they come from a spike or a shock.
+SPIKY = 0.1
 # Differences below this share of a value are round-off.
 ROUND_OFF = 1e-12
 # Larger values are cut down to this, so that their squares stay finite.
@@ -110,7 +110,8 @@ class _Part:
         self.low, self.high, self.deviation, self.roughness = np.zeros((4, count))
         self.spiky = np.zeros(count, bool)
         self._median = np.median(sample, axis=0)
-        self._pairs = _alike_pairs(sample) if self.size >= FIELD_DOFS else None
+        # Pairs are partly fitted to the noise of the rows that choose them, so two halves each choose their own.
+        self._pairings = [_alike_pairs(sample[half::2]) for half in (0, 1)] if self.size >= FIELD_DOFS else []
 
     def measure(self, indices: Indices, block: Array) -> None:
         """Take the figures of the snapshots at some indices."""
@@ -120,12 +121,14 @@ class _Part:
             values = values.clip(-HUGE, HUGE)
         shifted = values - self._median
         self.deviation[indices] = np.sqrt(np.einsum("ij,ij->i", shifted, shifted) / self.size)
-        if self._pairs is not None:
-            probes, partners = (values[:, dofs] for dofs in self._pairs)
+        for pairs in self._pairings:
+            probes, partners = (values[:, dofs] for dofs in pairs)
             squares = (probes - partners) ** 2
             mean = squares.mean(axis=1)
-            self.roughness[indices] = mean / (probes.var(axis=1) + partners.var(axis=1)).clip(TINY)
-            self.spiky[indices] = ((squares / mean[:, None].clip(TINY)) ** 2).mean(axis=1) > MAX_KURTOSIS
+            roughness = mean / (probes.var(axis=1) + partners.var(axis=1)).clip(TINY)
+            spiky = np.median(squares, axis=1) < SPIKY * mean
+            rougher = roughness > self.roughness[indices]
+            self.roughness[indices[rougher]], self.spiky[indices[rougher]] = roughness[rougher], spiky[rougher]
 
     @cached_property
     def noise(self) -> Mask:
@@ -244,8 +247,11 @@ def _unexplained_outputs(part: _Part, blank: Mask, inputs: _Survey) -> Mask:
 
 
 def _at_rest(blank: Mask, inputs: Array) -> Mask:
-    """Rows at which some input is zero, as a load may be, or at its start, as time is, if all such rows are blank."""
-    resting = np.zeros_like(blank)
+    """Blank rows whose whole input is zero, or where one input always gives blank rows at this value.
+
+    That value must be zero, as a load may be, or the input's start, as for a time.
+    """
+    resting = blank & ~inputs.any(axis=1)
     for column in inputs.T:
         zero, start = np.abs(column) <= ROUND_OFF * np.median(np.abs(column)), column == column.min()
         # A start is shared by many cases. One failed case also has equal values, but in all of its parameters.

@@ -247,7 +247,7 @@ def _is_continuous(sizes: Sizes, dofs: Indices, place: int, length: int) -> bool
     if not before or not after or not sizes.spread[pair].any(axis=1).all():
         return False
     # A row of Dirichlet values is no part of a slope.
-    solid = sizes.spread[rows].any(axis=1)
+    solid = sizes.spread[rows].max(axis=1) > 0
     rows, step = rows[solid], int(solid[:before].sum()) - 1
     if sizes.abrupt(rows, UNLIKE_IF_UNRELATED)[step]:
         return False
