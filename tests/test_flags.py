@@ -138,6 +138,17 @@ def test_a_two_phase_field_keeps_its_values():
     has_both = np.ptp(new, axis=1) > 0
     assert flags(1.05 * new)[has_both].all()
     assert flags(new - 0.3)[has_both].all()
+    assert flags(new.clip(3, 11))[has_both].all()
+
+
+def test_a_clipped_field_beside_numbers_keeps_its_bound():
+    def rows(count, low):
+        return np.column_stack([gaussian_fields(rng, count).clip(low), rng.normal(size=(count, 2))])
+
+    rng = np.random.default_rng(4)
+    flags, lower = flags_of(rows(500, -0.5), FIELD_AND_NUMBERS), rows(300, -0.7)
+    assert flags(rows(2000, -0.5)).mean() <= 0.02
+    assert flags(lower)[lower[:, :-2].min(axis=1) == -0.7].all()
 
 
 @pytest.mark.parametrize("width", [2, 15])

@@ -11,7 +11,7 @@ from lightning_dlrom.assessment.errors import on_arrays
 from lightning_dlrom.assessment.failures import failure_checks
 from lightning_dlrom.assessment.holes import hole_checks
 from lightning_dlrom.assessment.ranges import RARITY, ends, gaps, upper_limit
-from lightning_dlrom.nn.guard import Affine, AnyOf, Guard, OutOfBox
+from lightning_dlrom.nn.guard import Affine, AnyOf, Extremes, Guard
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array
 
@@ -22,6 +22,8 @@ THIN = 0.25
 # A gap in a field's coefficient counts from this many of its standard deviations on. Many snapshots leave narrower
 # ones by chance.
 MODE_GAP = 0.1
+# A field's extremes get wide margins. Their bounds, which are what matters, need none.
+EXTREMES_RARITY = 50
 # Draws of ξ, and their scale, that reach the ends of a bounded law. Each end is reached by about half of them.
 FAR_DRAWS, FAR = 32, 1000.0
 
@@ -34,8 +36,7 @@ def fit_guard(snapshots: Snapshots, coordinates: Coordinates) -> nn.Module:
     limits = [_interval_check(snapshots, coordinates), _field_check(coordinates)]
     checks = [*filter(None, limits), *hole_checks(coordinates), *failure_checks(snapshots, coordinates)]
     located = nn.Sequential(coordinates.layer, AnyOf(checks))
-    box = _box_check(snapshots, coordinates)
-    return located if box is None else AnyOf([located, box])
+    return AnyOf([located, *_bounded_field_checks(snapshots, coordinates)])
 
 
 def _interval_check(snapshots: Snapshots, coordinates: Coordinates) -> Guard | None:
@@ -53,8 +54,10 @@ def _interval_check(snapshots: Snapshots, coordinates: Coordinates) -> Guard | N
         for start, stop in gaps(coordinates.seen[:, index], cases, rarity):
             if stop - start > (NEGLIGIBLE if index < count else MODE_GAP):
                 conditions.append(_interval(axes[index], start, stop, inside=False))
-    if not conditions:
-        return None
+    return _guard(conditions) if conditions else None
+
+
+def _guard(conditions: list[Conditions]) -> Guard:
     matrices, shifts, sums, limits = zip(*conditions, strict=True)
     return Guard(Affine(np.hstack(matrices), np.hstack(shifts)), block_diag(*sums), np.hstack(limits))
 
@@ -120,23 +123,31 @@ def _field_check(coordinates: Coordinates) -> Guard | None:
     return Guard(nn.Identity(), sums, margin**2 * limits + NEGLIGIBLE**2)
 
 
-def _box_check(snapshots: Snapshots, coordinates: Coordinates) -> OutOfBox | None:
-    """The least and greatest value of each field that has one, as clipped and two-phase fields do."""
+def _bounded_field_checks(snapshots: Snapshots, coordinates: Coordinates) -> list[nn.Module]:
+    """For each clipped or two-phase field, a check of its least and greatest value, as if those were parameters."""
     inputs = snapshots.inputs
     fields = [field.dofs.ravel() for field in inputs.space.fields.values()]
     fields = [dofs for dofs in fields if dofs[0] not in coordinates.parameters]
     if not fields:
-        return None
-    extremes = []
-    for block in inputs.blocks("train"):
-        parts = [block if len(dofs) == block.shape[1] else block[:, dofs] for dofs in fields]
-        extremes.append([[part.min(axis=1), part.max(axis=1)] for part in parts])
-    low, high = np.full(inputs.space.size, -np.inf), np.full(inputs.space.size, np.inf)
-    for dofs, (least, greatest) in zip(fields, np.concatenate(extremes, axis=2), strict=True):
-        slack, cases = SLACK * (greatest.max() - least.min()), coordinates.cases[: len(least)]
-        # A bound shows as a tail with no length.
-        if slack and upper_limit(-least, cases) + least.min() < SLACK * slack:
-            low[dofs] = least.min() - slack
-        if slack and upper_limit(greatest, cases) - greatest.max() < SLACK * slack:
-            high[dofs] = greatest.max() + slack
-    return OutOfBox(low, high) if np.isfinite([low, high]).any() else None
+        return []
+    blocks = []
+    for block in (block for split in ("train", "val") for block in inputs.blocks(split)):
+        parts = [block if len(dofs) == inputs.space.size else block[:, dofs] for dofs in fields]
+        blocks.append([[part.min(axis=1), part.max(axis=1)] for part in parts])
+
+    checks: list[nn.Module] = []
+    for dofs, extremes in zip(fields, np.concatenate(blocks, axis=2), strict=True):
+        offset, unit = float(extremes.min()), float(np.ptp(extremes))
+        if unit <= NEGLIGIBLE * SLACK * abs(offset):  # Constant, as far as float32 can tell.
+            continue
+        conditions = []
+        for axis, values, outwards in zip(np.eye(2), (extremes - offset) / unit, (-1, 1), strict=True):
+            # A bound shows as a tail with no length.
+            if upper_limit(outwards * values, coordinates.cases) - np.max(outwards * values) < NEGLIGIBLE:
+                low, high = ends(values, coordinates.cases, EXTREMES_RARITY)
+                conditions.append(_interval(axis, low - SLACK, high + SLACK, inside=True))
+                found = gaps(values, coordinates.cases, EXTREMES_RARITY)
+                conditions += [_interval(axis, a, b, inside=False) for a, b in found if b - a > SLACK]
+        if conditions:
+            checks.append(nn.Sequential(Extremes(dofs, inputs.space.size, offset, unit), _guard(conditions)))
+    return checks

@@ -66,13 +66,13 @@ def _normal_limit(peaks: Array, rarity: float) -> float:
     """The limit for a tail no heavier than a normal one; infinite if the sample's is heavier.
 
     The largest of n normal values lies about z = Φ⁻¹(n / (n + 1)) deviations above the median. There the tail falls
-    by a factor e in each 1 / z deviations.
+    as the distance from the median to the power −z², and further out faster.
     """
     z, (median, decile) = ndtri(len(peaks) / (len(peaks) + 1)), np.quantile(peaks, [0.5, 0.9])
     reach = peaks[0] - median
     if not 0 < reach * ndtri(0.9) <= LIGHT * z * (decile - median):
         return math.inf
-    return float(peaks[0] + reach * math.log(rarity) / z**2)
+    return float(median + reach * rarity ** (1 / z**2))
 
 
 def gaps(values: Array, cases: Indices, rarity: float = RARITY) -> list[tuple[float, float]]:

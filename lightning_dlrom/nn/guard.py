@@ -53,19 +53,22 @@ class Guard(nn.Module):
         return ~(self.features(x).square() @ self.sums <= self.limits).all(dim=1)
 
 
-class OutOfBox(nn.Module):
-    """Flags x if any entry is below its `low` or above its `high`."""
+class Extremes(nn.Module):
+    """The least and the greatest of x's entries at some `dofs`, each as (value − offset) / unit."""
 
-    low: Tensor
-    high: Tensor
+    dofs: Tensor | None
+    like: Tensor
 
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, dofs: Any, size: int, offset: float, unit: float) -> None:
         super().__init__()
-        self.register_buffer("low", _buffer(low, torch.float64))
-        self.register_buffer("high", _buffer(high, torch.float64))
+        self.offset, self.unit = offset, unit
+        self.register_buffer("dofs", None if len(dofs) == size else _buffer(dofs, torch.long))
+        self.register_buffer("like", torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x < self.low) | (x > self.high)).any(dim=1)
+        field = x if self.dofs is None else x[:, self.dofs]
+        both = torch.cat([field.amin(dim=1, keepdim=True), field.amax(dim=1, keepdim=True)], dim=1)
+        return ((both - self.offset) / self.unit).to(self.like.dtype)
 
 
 class Balls(nn.Module):

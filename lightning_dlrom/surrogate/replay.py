@@ -130,6 +130,10 @@ def _plain(function: Callable[..., Any]) -> Callable[..., _Value]:
     return lambda like, x, other=None: x(function, other)
 
 
+def _along(operation: np.ufunc) -> Callable[..., _Value]:
+    return lambda like, x, dim, keepdim=False: x(lambda a, axis: operation.reduce(a, axis, keepdims=keepdim), dim)
+
+
 # By torch's name: from an example of the result and torch's arguments, the steps that give that result.
 RULES: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(np, name)) for name in ("exp", "log", "square", "tanh", "invert")},
@@ -152,9 +156,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda like, x: x(np.sqrt)(np.reciprocal),
     "where": lambda like, mask, x, y: x(lambda a, b: np.where(mask, a, b), y),
     "all": lambda like, x, dim: x(np.logical_and.reduce, dim),
-    "any": lambda like, x, dim: x(np.logical_or.reduce, dim),
-    "amin": lambda like, x, dim: x(np.minimum.reduce, dim),
-    "sum": lambda like, x, dim, keepdim=False: x(lambda a, axis: a.sum(axis, keepdims=keepdim), dim),
+    "amin": _along(np.minimum),
+    "amax": _along(np.maximum),
+    "sum": _along(np.add),
     "cat": lambda like, parts, dim: reduce(lambda x, y: x(lambda a, b: np.concatenate([a, b], dim), y), parts),
     "silu": _silu,
     "split": _split,
