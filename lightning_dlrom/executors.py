@@ -1,21 +1,77 @@
 """Where solver workers run."""
 
 import os
+import re
 import signal
 import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
+from typing import Any, TypeVar
 
 import loky
 
 from lightning_dlrom.errors import InputError
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+T = TypeVar("T")
+
+
+class Slot:
+    """The place of one worker in an executor that several share.
+
+    Attributes:
+        is_replaceable: Whether its worker may die or be stopped without harm to the others.
+    """
+
+    is_replaceable = False
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def submit(self, task: Callable[..., T], *args: Any) -> Future[T]:
+        """Queue a task."""
+        return self._executor.submit(task, *args)
+
+    def stop(self) -> None:
+        """End the worker at once, if it is replaceable. The next task starts a new one."""
+
+
+class _OwnProcess(Slot):
+    """A worker with an executor to itself, since the death of one process breaks all of an executor."""
+
+    is_replaceable = True
+
+    def __init__(self) -> None:
+        self._executor = _local_executor(1)
+
+    def submit(self, task: Callable[..., T], *args: Any) -> Future[T]:
+        try:
+            return super().submit(task, *args)
+        except BrokenExecutor as death:  # It has just died in an earlier task, whose future tells of that too.
+            future: Future[T] = Future()
+            future.set_exception(death)
+            return future
+
+    def stop(self) -> None:
+        self.close(at_once=True)
+        self._executor = _local_executor(1)
+
+    def close(self, at_once: bool) -> None:
+        self._executor.shutdown(kill_workers=at_once)  # type: ignore[call-arg]
+
+
+def cause_of_death(death: BrokenExecutor) -> str:
+    """The signal, such as "SIGSEGV", or the exit status that ended a local worker. loky tells it only in words."""
+    found = re.search(r"\{(\w+)\((-?\d+)\)\}", str(death))
+    if found is None:
+        return "an unknown status"
+    return found[1] if found[1].startswith("SIG") else f"exit status {found[2]}"
 
 
 class Workers(ABC):
@@ -31,6 +87,12 @@ class Workers(ABC):
     def start(self) -> AbstractContextManager[Executor]:
         """Start the workers; leaving the context stops them."""
 
+    @contextmanager
+    def slots(self) -> Iterator[list[Slot]]:
+        """As `start`, with a slot for each worker."""
+        with self.start() as executor:
+            yield [Slot(executor) for _ in range(self.count)]
+
 
 class LocalWorkers(Workers):
     """Fresh processes on this machine. They are never forked: Firedrake starts MPI.
@@ -44,7 +106,7 @@ class LocalWorkers(Workers):
 
     @contextmanager
     def start(self) -> Iterator[Executor]:
-        pool = loky.ProcessPoolExecutor(self.count, initializer=_follow, initargs=(os.getpid(),), env=ONE_THREAD)
+        pool = _local_executor(self.count)
         try:
             yield pool
         except BaseException:
@@ -52,11 +114,26 @@ class LocalWorkers(Workers):
             raise
         pool.shutdown()
 
+    @contextmanager
+    def slots(self) -> Iterator[list[Slot]]:
+        processes, has_failed = [_OwnProcess() for _ in range(self.count)], True
+        try:
+            yield list(processes)
+            has_failed = False
+        finally:
+            with ThreadPoolExecutor(self.count) as threads:  # Each process takes a moment to end.
+                list(threads.map(lambda process: process.close(at_once=has_failed), processes))
+
+
+def _local_executor(count: int) -> Any:
+    return loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=ONE_THREAD)
+
 
 class MPIWorkers(Workers):
     """The other ranks of `mpiexec python -m mpi4py.futures -m your_recipe ...`, on any machines.
 
-    They write their chunks themselves, so the cache must be on a shared file system.
+    They write their chunks themselves, so the cache must be on a shared file system. MPI cannot replace a rank, so
+    a solve that crashes its process ends the whole job, and one that hangs holds it up.
     """
 
     @property

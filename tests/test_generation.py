@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from lightning_dlrom import ArrayDataModule, ProblemDataModule
-from lightning_dlrom.errors import SolverError
 from lightning_dlrom.fields import Exponential, GaussianField, Uniform
 from lightning_dlrom.problems import PythonProblem, Reflection
 from lightning_dlrom.spaces import Space
@@ -66,8 +65,6 @@ class UsesHelper(PythonProblem):
     [("a comment", "another", True), ("* 2", "* 2.001", False), ("/ 1.0", "/ 1.01", False), ("100.0", "2.9", False)],
 )
 def test_an_edit_to_an_imported_helper_is_noticed(old, new, reused, tmp_path, monkeypatch):
-    from lightning_dlrom.problems import pool
-
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     folders = []
@@ -76,7 +73,6 @@ def test_an_edit_to_an_imported_helper_is_noticed(old, new, reused, tmp_path, mo
         monkeypatch.delitem(sys.modules, "helper", raising=False)
         importlib.invalidate_caches()
         importlib.import_module("helper")
-        pool._solver.cache_clear()
         folders.append(ProblemDataModule(UsesHelper(), 500, "cache", workers=InProcess()).generate().folder)
     assert (folders[0] == folders[1]) == reused
 
@@ -110,18 +106,6 @@ def test_failed_solves_are_named_and_the_others_kept(capsys):
     assert ((kept >= 0.05) & (kept <= 0.95)).all()
     assert chunks("cache") == stored
     assert read_json("run/metrics.json")["failed_share"] == len(failed) / 100
-
-
-def test_a_dead_worker_is_a_clear_error():
-    class Crashing(Fragile):
-        def solve(self, a):
-            import os
-
-            return np.zeros(5) if a < 0.99 else os._exit(9)
-
-    with pytest.raises(SolverError, match="worker died"):
-        ProblemDataModule(Crashing(), 600, "cache", workers=1).load()
-    assert chunks("cache")
 
 
 def test_symmetries_are_checked_against_the_solver(darcy):

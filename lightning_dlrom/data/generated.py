@@ -1,42 +1,44 @@
 """The DataModule of a problem that has a solver."""
 
+import copy
+import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
-from lightning_dlrom.data.generation import generate, law_signature, reproduces
+from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
+from lightning_dlrom.data.generation import generate, has_own_layers, law_signature
 from lightning_dlrom.data.module import SnapshotDataModule
-from lightning_dlrom.data.store import Store
-from lightning_dlrom.errors import InputError, SolverError
+from lightning_dlrom.data.repeatability import reproduces
+from lightning_dlrom.data.store import Store, write_note
+from lightning_dlrom.errors import InputError, SolverError, StorageError
 from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.problems import Problem
 from lightning_dlrom.problems.base import Backend
 from lightning_dlrom.problems.failures import describe_failures
 from lightning_dlrom.problems.pool import SolverPool
-from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots, same_sketches
-from lightning_dlrom.spaces import Indices
+from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots
+from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
 
 log = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 10**7
+# A symmetry is checked on so many snapshots. An image may be off by about a solver's tolerance.
+SYMMETRY_CHECKS = 3
+SYMMETRY_TOLERANCE = 1e-6
 
 
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
     """The first `count` samples of a store, or all, split as `data` says."""
+    failed_inputs = _admit_failures(store, data, count)
     indices = store.indices if count is None else store.indices[store.indices < count]
-    failures = store.failures(count)
-    failed_inputs = store.failed_inputs(list(failures))
-    if failures and not data.skip_failed:
-        raise SolverError(
-            describe_failures(failures, failed_inputs, store.spaces[0], len(indices) + len(failures))
-            + "Mend the solver and generate again, or pass --data.skip_failed true to train without them."
-        )
     splits = data.split(indices)
     inputs, outputs = (
         Side(store.rows(key, indices), space, splits)
@@ -44,8 +46,11 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
     )
     some = store.witnesses()
     origin = {
-        **store.about,
-        "n_failed": len(failures),
+        **{key: value for key, value in store.about.items() if key != "claim"},
+        "id": store.id,
+        "claims": claims_of(store),
+        "seconds": store.seconds,
+        "n_failed": len(store.failures(count)),
         "witness": {key: store.read(key, some) for key in ("inputs", "outputs")},
     }
     return Snapshots(
@@ -56,6 +61,23 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
         failed_inputs=failed_inputs,
         sampler=store.sampler_if_known,
     )
+
+
+def _admit_failures(store: Store, data: SnapshotDataModule, count: int | None) -> Array | None:
+    """The inputs of a set's failed solves. Raises if there are any and the user has not agreed to skip them."""
+    failures = store.failures(count)
+    if not failures:
+        return None
+    inputs = store.failed_inputs(list(failures))
+    told = describe_failures(failures, inputs, store.spaces[0], count or len(store.indices) + len(failures))
+    if not len(store.indices):
+        raise SolverError(f"{told}Mend the solver, and run without --data.skip_failed.")
+    if not data.skip_failed:
+        raise SolverError(
+            f"{told}The others are stored. Mend the solver, or pass --data.skip_failed true to train without."
+        )
+    log.warning("%sGoing on without them, so the surrogate knows nothing of such inputs.", told)
+    return inputs
 
 
 class ProblemDataModule(SnapshotDataModule):
@@ -69,7 +91,10 @@ class ProblemDataModule(SnapshotDataModule):
         workers: How many local processes solve, by default one for each allowed core; or any `Workers`.
         mesh: A mesh file to use in place of the problem's own mesh.
         snapshots: A set that `generate` made, to use whole in place of solving.
+        skip_failed: Go on without the samples whose solves fail.
         symmetries: Train on the images under the problem's symmetries as well.
+        adopt: A set to keep using from now on, after an edit that you know leaves its solutions as they are.
+        solve_timeout: The seconds after which a solve counts as failed; by default it follows the other solves' times.
     """
 
     def __init__(
@@ -81,22 +106,33 @@ class ProblemDataModule(SnapshotDataModule):
         workers: int | Workers | None = None,
         mesh: Path | None = None,
         snapshots: Path | None = None,
+        skip_failed: bool = False,
         symmetries: bool = True,
+        adopt: Path | None = None,
+        solve_timeout: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(skip_failed=skip_failed, **kwargs)
         if not MIN_SNAPSHOTS <= n_snapshots <= MAX_SNAPSHOTS:
             raise InputError(f"n_snapshots must be from {MIN_SNAPSHOTS} to {MAX_SNAPSHOTS}, not {n_snapshots}.")
         if isinstance(workers, int) and workers < 1:
             raise InputError(f"workers must be at least 1, not {workers}. Leave it out to use every core.")
+        if solve_timeout is not None and not solve_timeout > 0:
+            raise InputError(f"solve_timeout must be a positive number of seconds, not {solve_timeout}.")
         self.problem, self.n_snapshots, self.backend = problem, n_snapshots, backend
         self.cache_dir = Path(cache_dir or user_cache_path("lightning_dlrom")).expanduser().resolve()
         self.workers = workers if isinstance(workers, Workers) else LocalWorkers(workers)
         self.mesh, self.snapshots = mesh and Path(mesh).resolve(), snapshots and Path(snapshots)
-        self.symmetries = symmetries
-        self.n_solves = 0
+        self.symmetries, self.solve_timeout = symmetries, solve_timeout
+        self.adopt = adopt and Path(adopt).expanduser().resolve()
         self._pool: SolverPool | None = None
+        self._earlier_solves = 0
         self._advice: dict[tuple[float, Measure], Advice] = {}
+
+    @property
+    def n_solves(self) -> int:
+        """All true solves made through this so far, checks and failed ones included."""
+        return self._earlier_solves + (0 if self._pool is None else self._pool.n_solves)
 
     @contextmanager
     def solver(self) -> Iterator[SolverPool]:
@@ -104,63 +140,67 @@ class ProblemDataModule(SnapshotDataModule):
         if self._pool is not None:
             yield self._pool
             return
-        with SolverPool.open(self.problem, self._backend, self.workers, self.mesh) as self._pool:
+        with SolverPool.open(self.problem, self._backend, self.workers, self.mesh, self.solve_timeout) as self._pool:
             try:
                 yield self._pool
             finally:
-                self._pool = None
+                self._earlier_solves, self._pool = self.n_solves, None
 
     def working(self) -> AbstractContextManager[Any]:
         return self.solver() if self._loaded is None and self.snapshots is None else super().working()
 
     @property
+    def _problem_copy(self) -> Problem:
+        """The problem, for calls in this process. What they cached on the original would count as another problem."""
+        try:
+            return copy.deepcopy(self.problem)
+        except TypeError:  # It holds a module or a stream.
+            return copy.copy(self.problem)
+
+    @property
     def _backend(self) -> str:
-        return self.problem.backend(self.backend, self.mesh)
+        return self._problem_copy.backend(self.backend, self.mesh)
+
+    def _cache(self, pool: SolverPool) -> Cache:
+        problem = self._problem_copy
+        about = {
+            "problem": type(problem).__name__,
+            "backend": self._backend,
+            "seed": self.seed,
+            "law": law_signature(problem, pool),
+            "n_parameters": problem.joint_law().n_parameters,
+        }
+        return Cache(self.cache_dir, pool, about)
 
     def generate(self) -> Store:
         """Solve what the cache lacks."""
+        store = self._generate()
+        _admit_failures(store, self, self.n_snapshots)
+        return store
+
+    def _generate(self) -> Store:
         log.info("Solver: %s, %d workers", self._backend, self.workers.count)
         with self.solver() as pool:
-            store, failures = generate(self.problem, pool, self._backend, self.cache_dir, self.seed, self.n_snapshots)
-        if failures:
-            failed = sorted(failures)
-            listed = ", ".join(map(str, failed[:50])) + (", …" if len(failed) > 50 else "")
-            message = (
-                f"{len(failed)} of {self.n_snapshots} solves ({len(failed) / self.n_snapshots:.1%}) failed: "
-                f"samples {listed}. Sample {failed[0]}: {failures[failed[0]]}."
-            )
-            if not self.skip_failed:
-                raise SolverError(
-                    f"{message} The others are stored. Mend the solver, or pass --data.skip_failed "
-                    "true to train without."
-                )
-            log.warning("%s Going on without them, so the surrogate knows nothing of such inputs.", message)
+            cache = self._cache(pool)
+            if self.adopt is not None:
+                if (seed := Store(self.adopt).about["seed"]) != self.seed:
+                    raise InputError(f"{self.adopt} was drawn with another seed. Add --data.seed {seed} to adopt it.")
+                cache.adopt(self.adopt)
+            store = generate(self._problem_copy, cache, self.n_snapshots, self.skip_failed)
+            pool.patience.learn(store.seconds, is_first=True)
         return store
 
     def _load(self) -> Snapshots:
         if self.snapshots is not None:
             return stored_snapshots(Store(self.snapshots), self)
         with self.solver() as pool:
-            snapshots = stored_snapshots(self.generate(), self, self.n_snapshots)
+            store, problem = self._generate(), self._problem_copy
+            snapshots = stored_snapshots(store, self, self.n_snapshots)
+            if has_own_layers(problem):
+                snapshots.sampler = partial(problem.joint_law().sampler, pool.input_space)
             if self.symmetries:
-                self._add_symmetries(snapshots, pool, snapshots.inputs.splits["train"][:3])
+                _add_symmetries(problem, snapshots, pool, store)
         return snapshots
-
-    def _add_symmetries(self, snapshots: Snapshots, pool: SolverPool, some: Indices) -> None:
-        mu, u = snapshots.inputs.take(some), snapshots.outputs.take(some)
-        for number, symmetry in enumerate(self.problem.symmetries(), 1):
-            maps = symmetry.on(pool.input_space, pool.output_space)
-            if maps is not None and reproduces(pool, maps[0](mu), maps[1](u), 1e-6):
-                snapshots.inputs.symmetries.append(maps[0])
-                snapshots.outputs.symmetries.append(maps[1])
-            else:
-                holder = "mesh" if maps is None else "solver"
-                log.warning(
-                    "Symmetry %d of %s is not used: the %s does not have it.",
-                    number,
-                    type(self.problem).__name__,
-                    holder,
-                )
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:
@@ -168,29 +208,82 @@ class ProblemDataModule(SnapshotDataModule):
         # It takes workers and solves, and `compare` asks for each of its models.
         if (tolerance, measure) not in self._advice:
             with self.solver() as pool:
+                pool.patience.learn(self.load().origin["seconds"], is_first=True)
                 found = advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
             self._advice[tolerance, measure] = found
         return self._advice[tolerance, measure]
 
     def check(self, surrogate: Surrogate, solves: int = 4) -> int:
-        """Refuse a surrogate that was trained for another mesh, law or PDE. Returns the solves spent."""
-        origin = surrogate.info["origin"]
-        witness = [rows[:solves] for rows in origin.get("witness", {}).values()]
+        """Refuse a surrogate that was trained for another mesh, law or PDE.
+
+        It is told by the same parts and files as a cached set. Solves are spent only where those leave a doubt.
+
+        Args:
+            surrogate: The surrogate.
+            solves: How many of its stored samples to solve again, in that case.
+
+        Returns:
+            The solves spent.
+        """
+        origin, before = surrogate.info["origin"], self.n_solves
         with self.solver() as pool:
-            spaces = zip(
-                (pool.input_space, pool.output_space), (surrogate.input_space, surrogate.output_space), strict=True
-            )
-            if any(ours.digest != theirs.digest for ours, theirs in spaces):
-                other = "another mesh"
-            elif not witness:
+            cache, spaces = self._cache(pool), [surrogate.input_space, surrogate.output_space]
+            pool.patience.learn(origin.get("seconds", 0.0), is_first=True)
+            other = other_inputs(spaces, origin.get("law", cache.about["law"]), pool, cache.about["law"])
+            if other is None and not origin.get("witness"):
                 other = "snapshots from files, whose PDE and law are unknown"
-            elif not same_sketches(origin["law"], law_signature(self.problem, pool)):
-                other = "another law of the input"
-            elif not reproduces(pool, witness[0], witness[1], 1e-7):
-                other = "another PDE"
-            else:
-                return len(witness[0])
-        raise InputError(
-            f"The surrogate was trained for {other}. Use the recipe, --preset and --problem options of its fit, "
-            "or fit a surrogate for this problem."
-        )
+            if other is None and self._leaves_doubt(origin, cache):
+                inputs, outputs = (origin["witness"][key][:solves] for key in ("inputs", "outputs"))
+                other = None if reproduces(pool, inputs, outputs) else "another PDE"
+        if other is not None:
+            raise InputError(f"The surrogate was trained for {other}. {_SAME_RECIPE}")
+        return self.n_solves - before
+
+    def _leaves_doubt(self, origin: dict[str, Any], cache: Cache) -> bool:
+        """Whether only solving can tell that a surrogate is of this PDE. Raises if its parts or files say it is not."""
+        if self.adopt is not None and self.adopt.suffix == ".pt":  # The surrogate itself, whose set is not at hand.
+            return True
+        if self.adopt is not None:
+            cache.adopt(self.adopt)
+        store = next((store for store in cache.sets() if store.id == origin.get("id")), None)
+        claims = origin.get("claims", []) if store is None else claims_of(store)
+        if not origin.get("claims") or not claims:  # An earlier release made its set.
+            return True
+        found = [(differences(claim, cache.pool), claim) for claim in claims]
+        names, claim = min(found, key=lambda pair: (len(pair[0]), -pair[1]["time"]))
+        if changed := [name for name in names if name not in BACK_END_PARTS]:
+            raise InputError(
+                f"The surrogate was trained for another PDE: {in_words(changed)} changed since. {_SAME_RECIPE} If the "
+                f"solutions are still the same, add --data.adopt {store.folder if store else 'with its .pt file'}"
+            )
+        return bool(names or doubts(claim, cache.pool))
+
+
+_SAME_RECIPE = "Use the recipe, --preset and --problem options of its fit, or fit a surrogate for this problem."
+
+
+def _add_symmetries(problem: Problem, snapshots: Snapshots, pool: SolverPool, store: Store) -> None:
+    """Give the snapshots each of the problem's symmetries that the mesh and the solver have."""
+    some = snapshots.inputs.splits["train"][:SYMMETRY_CHECKS]
+    mu, u = snapshots.inputs.take(some), snapshots.outputs.take(some)
+    for number, symmetry in enumerate(problem.symmetries(), 1):
+        maps = symmetry.on(pool.input_space, pool.output_space)
+        if maps is not None and _are_solutions(maps[0](mu), maps[1](u), pool, store):
+            snapshots.inputs.symmetries.append(maps[0])
+            snapshots.outputs.symmetries.append(maps[1])
+        else:
+            holder = "mesh" if maps is None else "solver"
+            log.warning(
+                "Symmetry %d of %s is not used: the %s does not have it.", number, type(problem).__name__, holder
+            )
+
+
+def _are_solutions(inputs: Array, outputs: Array, pool: SolverPool, store: Store) -> bool:
+    """Whether the solver gives these outputs. The set remembers it, so that later runs need not solve."""
+    note = {"confirmed": hashlib.sha256(inputs.tobytes() + outputs.tobytes()).hexdigest()}
+    if note not in store.notes:
+        if not reproduces(pool, inputs, outputs, SYMMETRY_TOLERANCE):
+            return False
+        with suppress(StorageError):  # A read-only cache is checked each time.
+            write_note(store.folder, note)
+    return True

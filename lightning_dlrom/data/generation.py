@@ -1,12 +1,8 @@
-"""Finds a problem's set in the cache, and solves what it lacks."""
+"""Solves what a problem's set lacks."""
 
-import hashlib
 import logging
-import time
-import uuid
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import count
+from contextlib import closing
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +11,22 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from lightning_dlrom.data.cache import Cache, Claim, new_claim, record, unwritable
 from lightning_dlrom.data.store import Store, write_chunk, write_failures
-from lightning_dlrom.errors import StorageError
+from lightning_dlrom.errors import SolverError
 from lightning_dlrom.fields import draw
-from lightning_dlrom.problems import Problem, Solver
-from lightning_dlrom.problems.failures import Failure
-from lightning_dlrom.problems.pool import SolverPool, solve_each
-from lightning_dlrom.snapshots import same_sketches, sketch
+from lightning_dlrom.problems import Problem
+from lightning_dlrom.problems.failures import Failure, describe_failures
+from lightning_dlrom.problems.identity.watch import EDITED, OWN
+from lightning_dlrom.problems.pool import HOPELESS_FAILURES, SolverPool
+from lightning_dlrom.problems.worker import Batch
+from lightning_dlrom.snapshots import sketch
 from lightning_dlrom.spaces import Array, Indices
 
 log = logging.getLogger(__name__)
 
-CHUNK_SECONDS = 1.0
-CHUNK_VALUES = 2**22
+# As HOPELESS_FAILURES, for a user who expects failures: 80% of them give so many in a row once in a thousand runs.
+HOPELESS_WHEN_EXPECTED = 32
 
 
 def law_signature(problem: Problem, pool: SolverPool) -> list[float]:
@@ -35,72 +34,65 @@ def law_signature(problem: Problem, pool: SolverPool) -> list[float]:
     return [x for piece in problem.joint_law().signature(pool.input_space) for x in sketch(piece)]
 
 
-def reproduces(pool: SolverPool, inputs: Array, outputs: Array, tolerance: float = 1e-9) -> bool:
-    """Whether the solver gives these outputs for these inputs, field by field."""
-    if not len(inputs):
-        return True
-    solved = pool.attempt(inputs)[0]
-    parts = [field.dofs.ravel() for field in pool.output_space.fields.values()]
-    # A field that is zero but for round-off cannot be reproduced relative to its own size.
-    noise = 1e-13 * np.abs(outputs).max(axis=1)
-    return all(
-        (
-            np.abs(solved - outputs)[:, dofs].max(axis=1) <= tolerance * np.abs(outputs[:, dofs]).max(axis=1) + noise
-        ).all()
-        for dofs in parts
-    )
-
-
-def generate(
-    problem: Problem, pool: SolverPool, backend: str, cache: Path, seed: int, wanted: int
-) -> tuple[Store, dict[int, str]]:
-    """The store that holds samples 0 to `wanted` − 1, and why each that it lacks has failed."""
-    name = type(problem).__name__
-    about: dict[str, Any] = {
-        "id": uuid.uuid4().hex,
-        "problem": name,
-        "backend": backend,
-        "seed": seed,
-        "law": law_signature(problem, pool),
-        "n_parameters": problem.joint_law().n_parameters,
-    }
-    key = [backend, seed, pool.input_space.digest, pool.output_space.digest, pool.signature, _described(problem)]
-    stem = f"{name.lower()}-{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
-
-    def find() -> tuple[Path, Store | None]:
-        for folder in (cache / f"{stem}-{number}" for number in count(1)):
-            if not (folder / "set.h5").exists():
-                break
-            store = Store(folder)
-            some = store.witnesses()
-            if same_sketches(store.about["law"], about["law"]) and reproduces(
-                pool, store.read("inputs", some), store.read("outputs", some)
-            ):
-                return folder, store
-        return folder, None
-
-    # A complete set needs no lock, so a read-only cache serves it.
-    store = find()[1]
-    if store is not None and np.isin(np.arange(wanted), store.indices).all():
-        return store, {}
-    with _lock(cache / f"{stem}.lock"):
-        folder, store = find()
-        fresh = problem.joint_law().sampler(pool.input_space) if store is None or _has_own_layers(problem) else None
-        if store is None:
-            assert fresh is not None
-            store, sampler = Store.create(folder, about, [pool.input_space, pool.output_space], fresh), fresh
-        else:
-            sampler = store.sampler([type(layer) for layer in fresh.modules()] if fresh else ())
-        failures = _solve(pool, folder, sampler, seed, np.setdiff1d(np.arange(wanted), store.indices), wanted)
-        return Store(folder), failures
-
-
-def _has_own_layers(problem: Problem) -> bool:
+def has_own_layers(problem: Problem) -> bool:
     """Whether the law is the user's own class, whose sampler may hold layers that no file can name."""
     laws: list[Any] = list(problem.laws().values())
     for law in laws:
         laws += [law.law] if hasattr(law, "law") else []
     return any(not type(law).__module__.startswith("lightning_dlrom.") for law in laws)
+
+
+def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool) -> Store:
+    """Find or start the problem's set, and try the samples that it lacks.
+
+    Args:
+        problem: Gives the law.
+        cache: The sets, with the solver.
+        wanted: Samples 0 to `wanted` − 1 are to be stored or recorded as failed.
+        skip_failed: Leave the recorded failures that would only fail again.
+
+    Returns:
+        The set as it then is.
+    """
+    pool = cache.pool
+    # A complete set needs no lock, so a read-only cache serves it.
+    found = cache.find()
+    if found is not None and not len(_to_solve(*found, pool, wanted, skip_failed)):
+        return found[0]
+    # An adopted set keeps the lock that it was made under.
+    stem = cache.stem if found is None else found[0].folder.resolve().name.rsplit("-", 1)[0]
+    with _lock(cache.folder / f"{stem}.lock"):
+        found = cache.find()
+        fresh = problem.joint_law().sampler(pool.input_space) if found is None or has_own_layers(problem) else None
+        if found is None:
+            assert fresh is not None
+            cache.explain_new_set()
+            claim = new_claim(pool)
+            about = {**cache.about, "id": claim["id"], "claim": claim}
+            store = Store.create(cache.free_folder(), about, [pool.input_space, pool.output_space], fresh)
+            sampler = fresh
+        else:
+            store, claim = found
+            sampler = store.sampler([type(layer) for layer in fresh.modules()] if fresh else ())
+            record(store.folder, claim["id"], pool.observations)
+        missing = _to_solve(store, claim, pool, wanted, skip_failed)
+        _solve(
+            pool, store, claim, sampler, missing, wanted, HOPELESS_WHEN_EXPECTED if skip_failed else HOPELESS_FAILURES
+        )
+        return Store(store.folder)
+
+
+def _to_solve(store: Store, claim: Claim, pool: SolverPool, wanted: int, skip_failed: bool) -> Indices:
+    missing = np.setdiff1d(np.arange(wanted), store.indices)
+    if not skip_failed:
+        return missing
+    limit = pool.patience.fixed or 0.0
+    lasting = [
+        index
+        for index, failure in store.failures_under(claim["id"]).items()
+        if failure.kind != "killed" and not (failure.kind == "hang" and failure.seconds < limit)
+    ]
+    return np.setdiff1d(missing, lasting)
 
 
 def _lock(path: Path) -> Any:
@@ -113,61 +105,56 @@ def _lock(path: Path) -> Any:
             log.info("Waiting for another run that is solving the same set.")
             return lock.acquire()
     except OSError as error:
-        raise StorageError(
-            f"Cannot write to the cache {path.parent}: {error.strerror}. Choose a writable --data.cache_dir."
-        ) from error
+        raise unwritable(path.parent, error) from error
 
 
-def _described(value: Any, depth: int = 6) -> Any:
-    """A problem's parameters as plain values, free of addresses and of where its code lies."""
-    if isinstance(value, bool | int | float | str | None):
-        return value
-    if isinstance(value, np.ndarray | np.generic):
-        return hashlib.sha256(np.ascontiguousarray(value).tobytes()).hexdigest()
-    if depth and isinstance(value, list | tuple):
-        return [_described(item, depth - 1) for item in value]
-    parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    named = sorted((str(key), item) for key, item in parts.items() if depth and not str(key).startswith("_"))
-    return type(value).__name__, [(key, _described(item, depth - 1)) for key, item in named]
+def _solve(
+    pool: SolverPool, store: Store, claim: Claim, sampler: Any, missing: Indices, total: int, hopeless: int
+) -> None:
+    """Solve samples into a store. Raises once `hopeless` have failed and none has succeeded."""
 
-
-def _solve(pool: SolverPool, folder: Path, sampler: Any, seed: int, missing: Indices, total: int) -> dict[int, str]:
     # Inputs are drawn in fixed blocks, so that not even round-off depends on how the work is divided.
-    largest = int(np.clip(CHUNK_VALUES // max(pool.input_space.size, pool.output_space.size), 1, 128))
-    size, failures = 1, {}
-
-    @lru_cache(maxsize=1)
+    @lru_cache(maxsize=2)
     def block(number: int) -> Array:
-        return draw(sampler, seed, range(number * largest, (number + 1) * largest))
+        return draw(sampler, store.about["seed"], range(number * pool.block, (number + 1) * pool.block))
 
-    def jobs() -> Iterator[tuple[Path, Indices, Array]]:
-        start = 0
-        while start < len(missing):
-            number = missing[start] // largest
-            share = -(-(len(missing) - start) // pool.count)
-            indices = missing[start : start + min(size, share)]
-            indices = indices[indices // largest == number]
-            start += len(indices)
-            yield folder, indices, block(number)[indices % largest]
+    def inputs_of(indices: Indices) -> Array:
+        return block(indices[0] // pool.block)[indices % pool.block]
 
+    pool.patience.learn(store.seconds, is_first=True)
+    # In a set that has solutions, samples that failed before say nothing about the others.
+    expected = store.failures() if len(store.indices) else {}
+    failures: dict[int, Failure] = {}
+    any_solved = False
     bar = tqdm(desc="Solving", total=total, initial=total - len(missing), unit="solve", mininterval=0.5)
+    batches = pool.solve(missing, inputs_of, partial(_keep, store.folder, claim["id"]))
     # Idle BLAS threads spin, and would take the workers' cores.
-    with bar, threadpool_limits(1):
-        for done, seconds, failed in pool.run(_solve_chunk, jobs()):
-            size = int(np.clip(CHUNK_SECONDS * done / seconds, 1, largest))
-            failures.update(failed)
-            bar.update(done)
-    return failures
+    with bar, threadpool_limits(1), closing(batches):
+        for batch in batches:
+            bar.update(len(batch.indices))
+            _refuse_edited_files(batch, pool)
+            failures.update({index: failure for index, failure in batch.failures.items() if index not in expected})
+            any_solved |= len(batch.solved) > 0
+            if not any_solved and len(failures) >= (hopeless if len(store.indices) else min(hopeless, total)):
+                inputs = np.concatenate([inputs_of(np.array([index])) for index in sorted(failures)])
+                raise SolverError(
+                    "Stopped, since the first solves all failed. "
+                    f"{describe_failures(failures, inputs, pool.input_space, len(failures))}Mend the solver."
+                )
 
 
-def _solve_chunk(solver: Solver, folder: Path, indices: Indices, inputs: Array) -> tuple[int, float, dict[int, str]]:
-    start = time.perf_counter()
-    outputs, failures = solve_each(solver, inputs)
-    seconds = time.perf_counter() - start
-    solved = ~np.isin(np.arange(len(indices)), list(failures))
-    if failures:
-        failed = {int(indices[row]): Failure("error", reason) for row, reason in failures.items()}
-        write_failures(folder, failed, inputs[~solved], "")
-    if solved.any():
-        write_chunk(folder, indices[solved], inputs[solved], outputs[solved])
-    return len(indices), seconds, {int(indices[row]): reason for row, reason in failures.items()}
+def _refuse_edited_files(batch: Batch, pool: SolverPool) -> None:
+    for name in (name for seen in batch.observations for name, state in seen["files"].items() if state == EDITED):
+        if not any(seen["files"].get(name) == OWN for seen in pool.observations):  # Or else another worker wrote it.
+            raise SolverError(f"{name} was edited during the solves, which read it. Run again for a new set.")
+
+
+def _keep(folder: Path, claim: str, batch: Batch) -> None:
+    """Store a batch. The solutions come last, so that none is ever there without the record of what it read."""
+    record(folder, claim, batch.observations)
+    solved = batch.solved
+    if batch.failures:
+        write_failures(folder, batch.failures, np.delete(batch.inputs, solved, axis=0), claim)
+    if len(solved):
+        slowest = max(batch.outcomes[row].seconds for row in solved)
+        write_chunk(folder, batch.indices[solved], batch.inputs[solved], batch.outputs, slowest)

@@ -66,7 +66,7 @@ class Store:
 
     Attributes:
         about: The problem's name, backend, seed, law signature and number of parameters. From format version 2 on,
-            also the set's "id" and the "parts" of the solver that it was made with.
+            also the set's "id" and the "claim" that says which solver it was made with.
     """
 
     def __init__(self, folder: Path) -> None:

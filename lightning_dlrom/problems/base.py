@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lightning_dlrom.errors import InputError
+from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import Joint, Law
 from lightning_dlrom.problems.symmetries import Symmetry
 from lightning_dlrom.spaces import Array, Space
@@ -101,6 +101,15 @@ def call_with(method: Callable[..., Any], fixed: tuple[Any, ...], inputs: Mappin
     return method(*fixed, **named)
 
 
+def as_solution(result: Any) -> Array:
+    """A solver's result as an array. None and masked values are how many solvers say that they failed."""
+    if result is None:
+        raise SolverError("the solver returned None")
+    if np.ma.is_masked(result):
+        raise SolverError("the solution has masked values")
+    return np.asarray(result)
+
+
 class PythonProblem(Problem):
     """A problem whose solver is any Python code. Define `law`, `output_space` and `solve`."""
 
@@ -141,7 +150,7 @@ class _PythonSolver(Solver):
     def __call__(self, mu: Array) -> Array:
         pieces = zip(self.shapes.items(), np.split(mu.copy(), self.ends), strict=True)
         inputs = {name: piece.reshape(shape) if shape else float(piece[0]) for (name, shape), piece in pieces}
-        solution = np.asarray(call_with(self.problem.solve, (), inputs))
+        solution = as_solution(call_with(self.problem.solve, (), inputs))
         shape = self.output_space.shape
         if np.iscomplexobj(solution) or solution.shape not in (shape, (self.output_space.size,)):
             raise InputError(f"solve must return real values of shape {shape}, not {solution.dtype} {solution.shape}.")
