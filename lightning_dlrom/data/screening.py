@@ -138,7 +138,8 @@ class _Part:
         apart = _beyond_gap(np.log(roughness), NOISE_GAP, NOISE_GAP)
         # Narrow pulses are rough too, but cannot be mistaken for pure noise.
         apart_from_smooth = _beyond_gap(np.log(np.where(self.spiky, floor, roughness)), NOISE_GAP, NOISE_GAP)
-        return ~self.spiky & (((roughness > NOISY) & apart) | ((roughness > PURE_NOISE) & apart_from_smooth))
+        unusual = ~self.spiky & (roughness > NOISE_GAP * np.median(roughness))
+        return unusual & (((roughness > NOISY) & apart) | ((roughness > PURE_NOISE) & apart_from_smooth))
 
     @cached_property
     def uniform(self) -> Mask:
