@@ -124,6 +124,13 @@ def test_numbers_beside_a_field_have_their_own_ranges():
     assert flags(np.column_stack([new[:, :-2] + 8, new[:, -2:]])).all()
 
 
+def test_a_field_that_never_varied_must_not_vary():
+    mu = np.column_stack([np.tile(1 + X, (100, 1)), np.random.default_rng(3).uniform(size=(100, 2))])
+    flags = flags_of(mu, FIELD_AND_NUMBERS)
+    assert not flags(mu[30:]).any()
+    assert flags(with_first(mu, 1.1)).all()
+
+
 def test_a_known_law_gives_its_exact_support():
     space = Space.parameters(["a", "b", "c"])
     sampler = Joint({"a": Uniform(320, 370), "b": LogNormal(Uniform(-5, 2)), "c": Normal()}).sampler(space)

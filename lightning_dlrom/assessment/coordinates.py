@@ -74,7 +74,8 @@ def fit_coordinates(snapshots: Snapshots) -> Coordinates:
     inputs = snapshots.inputs.unskewed
     size, parameters = inputs.space.size, _parameters(inputs.space)
     offset, unit = inputs.frame.offset.copy(), inputs.frame.unit.copy()
-    matrix, variances = np.zeros((size, len(parameters))), np.empty(0)
+    matrix = np.zeros((size, len(parameters)))
+    variances: Array = np.empty(0)
     if len(parameters):
         matrix[parameters, np.arange(len(parameters))] = 1
         values = np.concatenate([block[:, parameters] for block in inputs.blocks("train")])

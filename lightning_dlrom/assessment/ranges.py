@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from lightning_dlrom.spaces import Array, Indices
@@ -106,7 +107,7 @@ def _cuts(values: Array, cases: Indices) -> Array:
     return levels[:-1][_stands_out(levels) | (np.diff(levels) > CLOSE_LEVELS * np.ptp(levels))]
 
 
-def _stands_out(points: Array) -> Array:
+def _stands_out(points: Array) -> NDArray[np.bool_]:
     """Whether each spacing of sorted points is far wider than those around it. Those in the tails never are."""
     padded = np.pad(points, GAP_NEIGHBOURS, constant_values=(-np.inf, np.inf))
     spacings, reach = np.diff(points), 2 * GAP_NEIGHBOURS + 1
