@@ -142,6 +142,15 @@ def test_bounds_are_tight_in_the_law_and_hold_or_flag_off_it(laws, kind):
         assert np.mean(errors(rom, prediction, solve(inputs)) <= prediction.bound) >= 0.9
 
 
+@pytest.mark.parametrize("laws", [parameter_laws, field_laws])
+def test_bounds_at_training_inputs_and_at_their_mean_are_of_the_usual_size(laws):
+    solve, mu, usual, _ = laws(np.random.default_rng(4))
+    snapshots = snapshot_set(mu[:150], solve(mu[:150]))
+    rom = calibrated(interpolant(snapshots), snapshots)
+    bounds = rom.predict(np.vstack([mu[40:150], 0 * mu[:1]])).bound
+    assert max(np.median(bounds[:-1]), bounds[-1]) < 3 * np.median(rom.predict(usual).bound)
+
+
 def flow(mu):
     return np.hstack([1e-3 * wave(mu), 1e5 + 1e3 * wave(mu[:, ::-1])])
 

@@ -12,6 +12,8 @@ from lightning_dlrom.nn.kernels import _Float64
 NUGGET = 1e-6
 # Errors vary on a shorter scale than solutions do: this share of the length at which remoteness is measured.
 LOCAL_LENGTH = 0.5
+# The most that a remoteness counts below the usual. At a training input it falls without limit, and the error does not.
+CLOSENESS = 0.5
 
 
 def _register(module: nn.Module, **arrays: Any) -> None:
@@ -99,7 +101,8 @@ class ErrorScale(_Float64):
     """Maps flat inputs and predictions to exp(trend + caution), with one column for each bound.
 
     A trend fitted to usual inputs cannot be trusted beyond them. So the caution is `steepness` times the distance by
-    which an input's remoteness lies outside the `usual` interval.
+    which an input's remoteness lies outside the `usual` interval. Inputs can be unusually close too: a rough field at
+    half its size lies nearer to all training inputs than they do to each other.
     """
 
     level: Tensor
@@ -119,7 +122,7 @@ class ErrorScale(_Float64):
         remoteness = clues.remoteness[:, None]
         of_sizes = (self.powers * (self.floors + clues.sizes).log()).sum(dim=2)
         trend = self.level + self.remoteness * remoteness + clues.nearness @ self.nearness.T + of_sizes
-        caution = self.steepness * (remoteness - remoteness.clamp(*self.usual)).abs()
+        caution = self.steepness * (remoteness - remoteness.clamp(*self.usual)).clamp_min(-CLOSENESS).abs()
         return (trend.maximum(self.lowest) + caution).exp()
 
 
