@@ -133,7 +133,7 @@ class MPIWorkers(Workers):
     """The other ranks of `mpiexec python -m mpi4py.futures -m your_recipe ...`, on any machines.
 
     They write their chunks themselves, so the cache must be on a shared file system. MPI cannot replace a rank, so
-    a solve that crashes its process ends the whole job, and one that hangs holds it up.
+    a solve that crashes its process ends the whole job, and one that hangs in compiled code holds it up.
     """
 
     @property

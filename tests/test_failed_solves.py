@@ -11,6 +11,7 @@ import pytest
 
 from lightning_dlrom import ArrayDataModule, ProblemDataModule
 from lightning_dlrom.errors import SolverError
+from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.fields import Uniform, draw
 from lightning_dlrom.problems import PythonProblem, patience
 from lightning_dlrom.spaces import Space
@@ -60,7 +61,7 @@ def solves():
 def impatient(monkeypatch):
     monkeypatch.setattr(patience, "LONGEST_PAUSE", 1.5)
     monkeypatch.setattr(patience, "SHORTEST_PAUSE", 1.5)
-    monkeypatch.setattr(patience, "TRIAL_SECONDS", (1.5,))
+    monkeypatch.setattr(patience, "TRIAL_SECONDS", (1.5, 3.0, 6.0))
 
 
 def test_each_kind_of_failure_is_named_recorded_and_blamed_on_its_own_sample(impatient):
@@ -98,6 +99,15 @@ def test_solves_outside_a_set_survive_crashes_and_obey_a_given_limit():
         outputs, failures = pool.attempt(np.array([[0.1], [0.2], [0.25], [0.5], [0.75], [0.9]]))
     assert np.array_equal(outputs[:, 0], [0.1, 0.2, np.nan, 0.5, np.nan, 0.9], equal_nan=True)
     assert sorted(failures) == [2, 4]
+
+
+def test_workers_that_cannot_be_replaced_interrupt_their_own_hangs():
+    class Shared(Workers):
+        count, start = 1, LocalWorkers(1).start
+
+    with ProblemDataModule(troubled({0.75: "hang"}), workers=Shared(), solve_timeout=0.5).solver() as pool:
+        outputs, failures = pool.attempt(np.array([[0.1], [0.75], [0.9]]))
+    assert (outputs[[0, 2], 0].tolist(), list(failures)) == ([0.1, 0.9], [1])
 
 
 @pytest.mark.parametrize(("skip_failed", "count"), [(False, 10), (True, 32)])

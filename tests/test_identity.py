@@ -1,6 +1,6 @@
 """A cached set serves exactly the solvers that would give its solutions."""
 
-import importlib
+import importlib.util
 import itertools
 import logging
 import pickle
@@ -316,6 +316,12 @@ def read_text():
     return float(Path("".join(["k", "-table"])).read_text())
 
 
+def read_code():
+    spec = importlib.util.spec_from_file_location("by_path", "by_path.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.K
+
+
 def read_folder():
     return sum(float(path.read_text()) for path in Path("tables").iterdir())
 
@@ -335,6 +341,7 @@ def write_hdf5(k):
     [
         (read_text, lambda k: Path("k-table").write_text(str(k))),
         (read_folder, lambda k: Path(f"tables/{k}").write_text(str(k))),
+        (read_code, lambda k: Path("by_path.py").write_text(f"K = {k}" + k * " ")),
         (read_hdf5, write_hdf5),
     ],
 )

@@ -119,7 +119,7 @@ class Cache:
         """All sets under the problem's name."""
         for path in sorted(self.folder.glob(f"{self._name}-*/set.h5")):
             try:
-                yield Store(path)
+                yield Store(path.parent.resolve())
             except StorageError:
                 if path.parent.name.startswith(self.stem):  # A damaged set of another solver is not in the way.
                     raise
@@ -183,25 +183,25 @@ class Cache:
             *(why, folder.name, folder),
         )
 
-    def adopt(self, folder: Path) -> Store:
+    def adopt(self, folder: Path) -> None:
         """Make a set the present solver's, for this run and later ones, unless its own samples speak against it."""
         store = Store(folder)
-        claims, roots = claims_of(store), self.pool.observations[0]["roots"]
         if other := other_inputs(store.spaces, store.about["law"], self.pool, self.about["law"]):
             raise InputError(f"{folder} cannot be adopted: it has {other}. Leave out --data.adopt.")
-        if all(differences(claim, self.pool) for claim in claims):
-            if not self._reproduces(store):
-                raise InputError(
-                    f"{folder} cannot be adopted: the solver gives other solutions for its inputs. Leave out "
-                    "--data.adopt, or train on the set as it is with --data.snapshots."
-                )
-            claim = new_claim(self.pool)
-            claim["observations"] += [_seen_now(seen, roots) for old in claims for seen in old["observations"]]
-            write_note(store.folder, {"adopted": claim})
-            log.info("Adopted %s. Later runs need no --data.adopt.", store.folder)
+        found = self.find()
+        if found is not None and found[0].id == store.id:
+            return
+        if not self._reproduces(store):
+            raise InputError(
+                f"{folder} cannot be adopted: the solver gives other solutions for its inputs. Leave out "
+                "--data.adopt, or train on the set as it is with --data.snapshots."
+            )
+        claim, roots = new_claim(self.pool), self.pool.observations[0]["roots"]
+        claim["observations"] += [_seen_now(seen, roots) for old in claims_of(store) for seen in old["observations"]]
+        write_note(store.folder, {"adopted": claim})
         if store.id not in [known.id for known in self.sets()]:
             self._link(store.folder)
-        return store
+        log.info("Adopted %s. Later runs need no --data.adopt.", store.folder)
 
     def _link(self, folder: Path) -> None:
         """Let later runs find a set that lies elsewhere, or under another name."""

@@ -29,6 +29,13 @@ class Failure:
     reason: str
     seconds: float = 0.0
 
+    @classmethod
+    def hang(cls, limit: float) -> "Failure":
+        """The failure of a solve that ran past a limit in seconds."""
+        return cls(
+            "hang", f"it was stopped as a hang after {limit:.3g} s, a limit that --data.solve_timeout sets", limit
+        )
+
 
 def describe_input(mu: Array, space: Space) -> str:
     """A flat input in words: each number by name, and the range of each field."""

@@ -13,8 +13,10 @@ LONGEST_PAUSE = 30.0
 # The allowance for a pause shrinks to this once a solver is known to hang, so that many hangs cost little.
 SHORTEST_PAUSE = 5.0
 # While no solve has finished, a hang looks like a slow solve. After so many seconds a solve is put off and another
-# sample tried. After three such tries the solver is taken to be slow, which wastes 3.5 minutes once for each set.
+# sample tried.
 TRIAL_SECONDS = (30.0, 60.0, 120.0)
+# Once so many samples have all been slow, so is the solver. One worker loses 3.5 minutes to that; four lose none.
+TRIAL_SAMPLES = 4
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Patience:
         pause = max(SHORTEST_PAUSE, LONGEST_PAUSE / (1 + self.hangs))
         return max(pause, SLOWDOWN * usual, FIRST_SLOWDOWN * self.slowest_first)
 
-    def trial(self, put_off: int) -> float:
-        """The seconds after which a solve is put off, for a worker that has put off so many before."""
-        is_blind = self.limit == inf and self.fixed is None
-        return TRIAL_SECONDS[put_off] if is_blind and put_off < len(TRIAL_SECONDS) else inf
+    def trial(self, put_off: int, workers: int) -> float:
+        """The seconds after which a solve is put off, if each of the workers has put off so many before."""
+        is_blind = self.limit == inf and self.fixed is None and (put_off + 1) * workers < TRIAL_SAMPLES
+        return TRIAL_SECONDS[put_off] if is_blind else inf

@@ -191,8 +191,9 @@ class SolverPool:
                     indices, rest = np.split(waiting.popleft(), [size])
                     waiting.extendleft([rest] if len(rest) else [])
                     batch, journal = Batch(indices, inputs_of(indices)), self._journals / uuid.uuid4().hex
-                    written = journal if lane.slot.is_replaceable else None
-                    future = lane.slot.submit(solve_batch, self._recipe, self.parts, batch, written, keep)
+                    # A worker that cannot be stopped from here has to time itself.
+                    written, alarm = (journal, inf) if lane.slot.is_replaceable else (None, self.patience.limit)
+                    future = lane.slot.submit(solve_batch, self._recipe, self.parts, batch, written, alarm, keep)
                     lane.jobs.append(_Job(batch, journal, future))
 
     def _look_at(
@@ -209,7 +210,7 @@ class SolverPool:
 
         size = job.journal.stat().st_size if job.journal.exists() else 0
         job.size, job.stalled = size, job.stalled + passed if size == job.size > 0 else 0.0
-        limit, trial = self.patience.limit, self.patience.trial(lane.put_off) if waiting else inf
+        limit, trial = self.patience.limit, self.patience.trial(lane.put_off, self.count) if waiting else inf
         if job.stalled < min(trial, limit):
             if limit == trial == inf and job.stalled - passed < TRIAL_SECONDS[-1] <= job.stalled:
                 log.info("No solve has finished yet. If they should have, set a limit with --data.solve_timeout.")
@@ -218,9 +219,7 @@ class SolverPool:
         if len(so_far.outcomes) == len(so_far.indices):  # It is being stored.
             return None
         if job.stalled >= limit:
-            self.patience.hangs += 1
-            reason = f"it was stopped as a hang after {limit:.3g} s, a limit that --data.solve_timeout sets"
-            return self._salvage(lane, Failure("hang", reason, limit), waiting, keep, len(so_far.outcomes))
+            return self._salvage(lane, Failure.hang(limit), waiting, keep, len(so_far.outcomes))
         log.info("No solve has finished in %.0f s. Trying another sample first, in case this one hangs.", trial)
         lane.put_off += 1
         self.n_solves += 1
@@ -263,6 +262,7 @@ class SolverPool:
     def _learn(self, batch: Batch) -> None:
         self.n_solves += len(batch.outcomes)
         self.observations += [seen for seen in batch.observations if seen not in self.observations]
+        self.patience.hangs += sum(failure.kind == "hang" for failure in batch.failures.values())
         for row in batch.solved:
             self.patience.learn(batch.outcomes[row].seconds, batch.outcomes[row].is_first)
         # Batches stay single until a solve succeeds, so that a broken solver is found out at once.

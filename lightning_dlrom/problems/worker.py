@@ -2,12 +2,15 @@
 
 import io
 import pickle
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -149,20 +152,43 @@ class _Worker:
         if recipe.mesh_file is not None:
             self.parts["the mesh file"] = content_digest(str(recipe.mesh_file))
 
-    def solve(self, mu: Array) -> Outcome:
+    def solve(self, mu: Array, alarm: float) -> Outcome:
         start, is_first, self.has_solved = time.perf_counter(), not self.has_solved, True
         result: Array | Failure
         try:
-            result = np.array(as_solution(self.solver(mu)), np.float64).reshape(self.solver.output_space.size)
+            solution = self.solver(mu) if alarm == inf else _within(alarm, self.solver, mu)
+            result = np.array(as_solution(solution), np.float64).reshape(self.solver.output_space.size)
             if not np.isfinite(result).all():
                 result = Failure("error", "the solution is not finite")
         except InputError:
             raise
+        except _Overdue:
+            result = Failure.hang(alarm)
         except SystemExit as stop:
             result = Failure("error", f"the solver called sys.exit({'' if stop.code is None else repr(stop.code)})")
         except Exception as error:  # Users' solvers may raise anything, and the other samples must finish.
             result = Failure("error", f"{type(error).__name__}: {' '.join(str(error).split())[:LONGEST_REASON]}")
         return Outcome(result, time.perf_counter() - start, is_first)
+
+
+class _Overdue(BaseException):
+    """A solve's time is up. It passes through the solver's `except Exception`."""
+
+
+def _within(seconds: float, solver: Solver, mu: Array) -> Array:
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        return solver(mu)
+
+    def interrupt(*_: object) -> None:
+        raise _Overdue
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        return solver(mu)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before or signal.SIG_DFL)
 
 
 _worker_for = lru_cache(maxsize=1)(_Worker)
@@ -176,7 +202,12 @@ def describe(recipe: Recipe) -> Description:
 
 
 def solve_batch(
-    recipe: Recipe, parts: dict[str, str], batch: Batch, journal: Path | None, keep: Callable[[Batch], None] | None
+    recipe: Recipe,
+    parts: dict[str, str],
+    batch: Batch,
+    journal: Path | None,
+    alarm: float,
+    keep: Callable[[Batch], None] | None,
 ) -> Batch:
     """Solve each sample of a batch.
 
@@ -185,6 +216,7 @@ def solve_batch(
         parts: Those of the pool's first worker. A worker that starts later may import an edited file.
         batch: The samples.
         journal: A new file that gets each outcome at once, so that it outlives this process.
+        alarm: The seconds after which a solve is interrupted, if it runs Python or waits for a program.
         keep: Stores the finished batch, whose solutions are then not sent back.
 
     Returns:
@@ -197,7 +229,7 @@ def solve_batch(
         batch.observations += worker.watch.news()
         record((None, batch.observations))
         for mu in batch.inputs:
-            outcome, news = worker.solve(mu), worker.watch.news()
+            outcome, news = worker.solve(mu, alarm), worker.watch.news()
             batch.outcomes.append(outcome)
             batch.observations += news
             record((outcome, news))

@@ -30,6 +30,7 @@ def generate(data: ProblemDataModule, run: Run) -> Path:
             **{f"n_{split}": len(part) for split, part in data.split(indices).items()},
             "n_failed": data.n_snapshots - len(indices),
             "failed_share": 1 - len(indices) / data.n_snapshots,
+            "n_solves": data.n_solves,
             "backend": store.about["backend"],
             "seconds": {"generate": time.perf_counter() - start},
         }

@@ -30,9 +30,10 @@ _BLIND_SPOTS = {
     "socket.connect": "a server",
     "sqlite3.connect": "a database",
 }
-_EVENTS = {"open", "os.rename", "os.listdir", "os.scandir", *_BLIND_SPOTS}
+_EVENTS = {"open", "exec", "os.rename", "os.listdir", "os.scandir", *_BLIND_SPOTS}
 # What they open is code, or is opened for this library's own ends.
-_MACHINERY = ("importlib._bootstrap", "importlib.metadata", "linecache", "lightning_dlrom.problems.worker", __package__)
+_MACHINERY = ("importlib.metadata", "linecache", "lightning_dlrom.problems.worker", "lightning_dlrom.problems.identity")
+_IMPORTER = ("importlib._bootstrap", "_frozen_importlib")
 # They open files in C, where there are no audit events.
 _C_READERS = {"h5py", "netCDF4", "tables", "xarray", "gmsh", "pyarrow", "polars", "vtk", "pyvista"}
 _C_FORMATS = (".h5", ".hdf5", ".nc", ".mat", ".msh", ".geo", ".xdmf", ".e", ".exo", ".cgns", ".vtu", ".parquet")
@@ -122,7 +123,6 @@ class Watch:
         self._blind_spots: set[str] = set()
         self._news: dict[str, str] = {}
         self._has_news = False
-        self._modules = set(sys.modules)
         if not Watch._is_hooked:  # A hook cannot be removed, so all watches share one.
             Watch._is_hooked = True
             sys.addaudithook(_hook)
@@ -139,7 +139,6 @@ class Watch:
     def expect(self, found: Fingerprint) -> None:
         """Track the files that the solver's strings name, since C libraries open them unseen."""
         self._roots[1], self._surroundings, self._has_news = found.folder, found.surroundings, True
-        self._modules = set(sys.modules) | found.modules
         self._blind_spots |= {f"a {kind}" for kind in found.unknown}
         named = set(_named_files(found, [root for root in self._roots if root]))
         for path in sorted(named):
@@ -151,11 +150,10 @@ class Watch:
         """What was seen since the last call: one observation, or none.
 
         Args:
-            look_again: Also find the changes and imports that no event told of. It costs a look at each file.
+            look_again: Also find the changes that no event told of. It costs a look at each file.
         """
         if look_again:
             self._find_unseen_writes()
-            self._find_late_imports()
         if not self._has_news:
             return []
         files, self._news, self._has_news = self._news, {}, False
@@ -165,9 +163,13 @@ class Watch:
     def hear(self, event: str, args: tuple[Any, ...], frame: FrameType | None) -> None:
         """Take note of an audit event, if the user's code is behind it."""
         is_bystander = threading.current_thread() is threading.main_thread() is not self._thread
-        if is_bystander or not self._comes_from_user(frame):
+        if is_bystander or not self._comes_from_user(frame, _MACHINERY if event == "exec" else _MACHINERY + _IMPORTER):
             return
-        if event in _BLIND_SPOTS:
+        if event == "exec":
+            # Code that the fingerprint did not reach, loaded by a path or a computed name, counts as a whole file.
+            if self._surroundings and Path(file := getattr(args[0], "co_filename", "")).is_file():
+                self._track(str(Path(file).absolute()))
+        elif event in _BLIND_SPOTS:
             self._note_blind_spot(_BLIND_SPOTS[event])
             for path in _files_among(event, args):
                 self._track(path)
@@ -178,10 +180,11 @@ class Watch:
         elif not isinstance(args[0], int):
             self._note_read(os.fsdecode(args[0] or "."), may_write=event == "open" and bool(args[2] & os.O_RDWR))
 
-    def _comes_from_user(self, frame: FrameType | None) -> bool:
+    def _comes_from_user(self, frame: FrameType | None, ignored: tuple[str, ...]) -> bool:
+        """Whether the calls lead back to the user's code, without passing a framework or an ignored module."""
         while frame is not None:
             module = str(frame.f_globals.get("__name__"))
-            if module.startswith(_MACHINERY) or module.partition(".")[0] in FRAMEWORKS:
+            if module.startswith(ignored) or module.partition(".")[0] in FRAMEWORKS:
                 return False
             if self._user.has_file(frame.f_code.co_filename):
                 return True
@@ -238,14 +241,6 @@ class Watch:
                 self._retire(path, OWN)
                 if stamp and now and path not in self._read:  # It may have been the user after all.
                     self._note_blind_spot(f"the changing file {Path(path).name}")
-
-    def _find_late_imports(self) -> None:
-        """Track as whole files the user's modules that were imported under names which the code does not spell."""
-        for name in set(sys.modules) - self._modules:
-            self._modules.add(name)
-            module = sys.modules.get(name)
-            if self._user.has_module(module) and (file := vars(module).get("__file__")):
-                self._track(file)
 
 
 def _hook(event: str, args: tuple[Any, ...]) -> None:
