@@ -3,13 +3,15 @@
 import importlib.util
 import itertools
 import logging
+import os
 import pickle
 import shutil
+import subprocess
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -287,10 +289,10 @@ def test_edits_that_cannot_change_a_solve_keep_the_set_and_cost_no_solves(projec
         ("return 11", "return 12"),
         ("    import pickle", "    import pickle, os"),
     ]
-    problem = project(*harmless, folder=tmp_path / "copy")
-    problem.solve(0.5, 0.5)
-    data = module_of(problem)
+    data = module_of(project(*harmless, folder=tmp_path / "copy"))
     assert (data.generate().folder, data.n_solves) == (first, 0)
+    data.problem.solve(0.5, 0.5)
+    assert data.generate().folder == first
     assert folder_of(project(("1 2 3 4", "1 2 3 5"), folder=tmp_path / "copy")) != first
 
 
@@ -320,6 +322,10 @@ def read_code():
     spec = importlib.util.spec_from_file_location("by_path", "by_path.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module.K
+
+
+def read_program():
+    return float(subprocess.run(["table-tool"], capture_output=True, check=True).stdout)
 
 
 def read_folder():
@@ -359,6 +365,16 @@ def test_files_that_a_solver_reads_count_and_those_that_it_writes_do_not(read, w
     assert u[:, :1] == pytest.approx(a * np.where(a > 0.5, read(), 1.0))
 
 
+def test_a_program_on_the_path_counts_by_its_content(monkeypatch, tmp_path, told):
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    (tool := tmp_path / "bin/table-tool").parent.mkdir()
+    tool.touch(0o755)
+    for text in ("echo 2", "test -e rare && echo 3 || echo 2"):
+        tool.write_text(f"#!/bin/sh\n{text}\n")
+        folder_of(Reader(read_program))
+    assert "the file table-tool changed" in told.text
+
+
 def test_a_table_that_is_edited_during_the_solves_spoils_the_set():
     Path("k-table").write_text("2")
     data = module_of(Reader(read_text), 40)
@@ -373,10 +389,37 @@ def test_a_table_that_is_edited_during_the_solves_spoils_the_set():
         assert folder_of(Reader(read_text)) != spoilt.parent
 
 
+class Tuned(Holder):
+    @cached_property
+    def factor(self):
+        return self._value
+
+    def solve(self, a):
+        Path(os.environ.get("ROD_LOG", os.devnull)).write_text("solving")
+        return np.full(4, self.factor * (float(os.environ.get("ROD_GAIN", 1)) if a < 1e-3 else a))
+
+
+def test_environment_variables_count_unless_they_name_a_log(monkeypatch, told):
+    monkeypatch.setenv("ROD_LOG", "first.txt")
+    first = folder_of(Tuned(1.0))
+    monkeypatch.setenv("ROD_LOG", "second.txt")
+    data = module_of(Tuned(1.0))
+    assert (data.generate().folder, data.n_solves) == (first, 0)
+    monkeypatch.setenv("ROD_GAIN", "2")
+    assert folder_of(Tuned(1.0)) != first
+    assert "$ROD_GAIN changed" in told.text
+
+
+def test_a_value_cached_by_hand_neither_splits_a_set_nor_spoils_one():
+    first, warm = folder_of(Tuned(1.0)), Tuned(1.0)
+    warm.solve(0.5)
+    assert folder_of(warm) == first
+    warm._value = 2.0  # Its cached factor is now out of date.
+    assert folder_of(warm) != folder_of(Tuned(2.0))
+
+
 class Outside(Holder):
     def solve(self, a):
-        import subprocess
-
         k = float(subprocess.run(["sh", "program"], capture_output=True, check=True).stdout)
         return k * (1 + a) * (1 + self._value * np.random.default_rng().normal(size=4))
 

@@ -76,14 +76,14 @@ def differences(claim: Claim, pool: SolverPool) -> list[str]:
     names = {**claim["parts"], **pool.parts}
     parts = [name for name in names if claim["parts"].get(name) != pool.parts.get(name)]
     files = changed_files(claim["observations"], pool.observations[0]["roots"])
-    return parts + [f"the file {name}" for name in dict.fromkeys(Path(file).name for file in files)]
+    return parts + list(dict.fromkeys(name if name[0] == "$" else f"the file {Path(name).name}" for name in files))
 
 
 def doubts(claim: Claim, pool: SolverPool) -> list[str]:
     """What may have changed a solve although no part or file differs, and so calls for a check by solving."""
-    found = sorted({name for seen in claim["observations"] for name in seen["blind_spots"]})
+    found = sorted({name for seen in (*claim["observations"], pool.observations[0]) for name in seen["blind_spots"]})
     if pool.observations[0]["surroundings"] not in [seen["surroundings"] for seen in claim["observations"]]:
-        found.append("packages or environment variables that have changed")
+        found.append("packages or a job's variables that have changed")
     return found
 
 
@@ -151,7 +151,7 @@ class Cache:
             log.info("Solving a few stored samples again, since the solver uses %s.", in_words(reasons))
             if self._reproduces(store):
                 with suppress(StorageError):  # A read-only cache is checked each time.
-                    record(store.folder, claim["id"], [{**self.pool.observations[0], "files": {}}])
+                    record(store.folder, claim["id"], [{**self.pool.observations[0], "files": {}, "blind_spots": []}])
         return not reasons or self._verdicts[store.id]
 
     def _reproduces(self, store: Store) -> bool:

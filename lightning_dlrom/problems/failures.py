@@ -19,7 +19,7 @@ class Failure:
 
     Attributes:
         kind: "error" if the solver raised, exited or returned no numbers; "crash" if its process ended; "killed" if
-            the system ended it, as it does when memory runs out; "hang" if it ran past the time limit; "unknown" for
+            memory ran out or a signal came from outside; "hang" if it ran past the time limit; "unknown" for
             a gap in a set of format version 1.
         reason: The same in words.
         seconds: The time limit that a hang ran past.

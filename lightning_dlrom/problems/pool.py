@@ -273,6 +273,6 @@ class SolverPool:
 
 def _failure_from(death: BrokenExecutor) -> Failure:
     cause = cause_of_death(death)
-    if cause == "SIGKILL":
-        return Failure("killed", "its process was killed, as when memory runs out; try fewer --data.workers")
+    if cause in ("SIGKILL", "SIGTERM", "SIGHUP"):
+        return Failure("killed", f"its process was killed by {cause}; if memory ran out, try fewer --data.workers")
     return Failure("crash", f"its process ended with {cause}")

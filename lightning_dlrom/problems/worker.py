@@ -167,7 +167,8 @@ class _Worker:
         except SystemExit as stop:
             result = Failure("error", f"the solver called sys.exit({'' if stop.code is None else repr(stop.code)})")
         except Exception as error:  # Users' solvers may raise anything, and the other samples must finish.
-            result = Failure("error", f"{type(error).__name__}: {' '.join(str(error).split())[:LONGEST_REASON]}")
+            reason = f"{type(error).__name__}: {' '.join(str(error).split())[:LONGEST_REASON]}"
+            result = Failure("killed" if isinstance(error, MemoryError) else "error", reason)
         return Outcome(result, time.perf_counter() - start, is_first)
 
 

@@ -5,10 +5,12 @@ to the globals that it names, and to the members of problems and of the user's m
 """
 
 import os
+import re
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -22,6 +24,10 @@ from lightning_dlrom.problems.identity.values import ValueHasher
 _CONSTRUCTORS = {"__init__", "__post_init__"}
 # What counts or lists a solver's calls.
 _TALLIES = (int, float, list, dict, deque)
+# Environment variables that say where and in which job a solve runs, and so differ between runs of one solver.
+_INCIDENTAL = re.compile(
+    r"(SLURM|PBS|LSB|OMPI|PMIX?)_.*|.*(TMP|SCRATCH|_NUM_THREADS).*|(LD_LIBRARY_)?PATH|TEMP|HOME|USER|PWD|_"
+)
 
 
 @dataclass
@@ -30,7 +36,8 @@ class Fingerprint:
 
     Attributes:
         parts: A hash for each name. That of a function ends in "()".
-        surroundings: A hash of what seldom changes a solve: installed packages, and named environment variables.
+        surroundings: A hash of what seldom changes a solve: installed packages, and a job's environment variables.
+        variables: The other environment variables that the code may read.
         texts: All strings and paths among the parts. Some may name files.
         numbers: All integers among the values, which may be pieces of file names.
         modules: The user's modules that the parts cover.
@@ -41,6 +48,7 @@ class Fingerprint:
 
     parts: dict[str, str]
     surroundings: str
+    variables: set[str]
     texts: set[str]
     numbers: set[int]
     modules: set[str]
@@ -62,11 +70,14 @@ def fingerprint(problem: Problem, user: UserCode) -> Fingerprint:
     walk = _Walk(problem, user)
     walk.finish()
     reads_environment = {"environ", "getenv"} & {*walk.reached.attributes, *walk.reached.globals}
-    variables = sorted(pair for pair in os.environ.items() if reads_environment and pair[0] in walk.texts)
+    names = {text for text in walk.texts if reads_environment and text.isidentifier()}
+    variables = {name for name in names if not _INCIDENTAL.fullmatch(name)}
+    incidental = [(name, os.environ.get(name)) for name in sorted(names - variables)]
     versions = [(package, _version(package)) for package in sorted(walk.packages | {LIBRARY})]
     return Fingerprint(
         walk.parts,
-        digest(versions, variables),
+        digest(versions, incidental),
+        variables,
         walk.texts,
         walk.numbers,
         walk.modules,
@@ -150,12 +161,15 @@ class _Walk(ValueHasher):
         """Queue the problem's attributes, except tallies, memos, and what only quantities and symmetries use."""
         spared, memos = self._named_from(set(BYSTANDERS)) | self.reached.tallied, self._memos()
         for name, value in sorted(_state(self._problem).items()):
-            if name not in memos and (name not in spared - self._own_hooks or self._is_read(name, value)):
+            if name in memos:
+                if not (value is None or (isinstance(value, _TALLIES) and not value)):
+                    self.unknown.add(f"value that an earlier call left in self.{name}")
+            elif name not in spared - self._own_hooks or self._is_read(name, value):
                 self._refer(self._problem, name, [value], None, "self.")
         return bool(self._waiting)
 
     def _memos(self) -> set[str]:
-        """The private attributes that only solves fill in. They are set once the user has called `solve` by hand."""
+        """The private or cached attributes that only solves fill in. A call of `solve` by hand leaves them set."""
         constructing = self._named_from(_CONSTRUCTORS)
         others = Names()
         for member in self._own:
@@ -163,7 +177,8 @@ class _Walk(ValueHasher):
                 for function in self._functions(member):
                     others.add(read(function.__code__)[1])
         private = {name for name in self.reached.written if name.startswith("_")}
-        return private - others.given - others.attributes - others.tallied
+        cached = {name for name, found in self._own.items() if isinstance(found[0], cached_property)}
+        return (private - others.given - others.attributes - others.tallied) | (cached - others.written)
 
     def _members(self, kind: type) -> dict[str, list[Any]]:
         """All definitions of each member in the user's own classes, without what Python adds for itself."""

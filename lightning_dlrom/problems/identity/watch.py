@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import sys
 import threading
 import time
@@ -46,7 +47,8 @@ class Observation(TypedDict):
     """What a worker has seen since it last told.
 
     Attributes:
-        files: The hash of each file or folder that was read or named, or one of the three states above.
+        files: The hash of each file or folder that was read or named, or one of the three states above. Also
+            that of each environment variable, as $NAME.
         roots: The working folder and that of the recipe, by which the files are found if the project moves.
         blind_spots: What the solver used that no hash covers.
         surroundings: As in `Fingerprint`.
@@ -59,7 +61,9 @@ class Observation(TypedDict):
 
 
 def content_digest(path: str) -> str:
-    """A hash of a file's content, or of the names of the files in a folder."""
+    """A hash of a file's content, or of the names of the files in a folder, or of the variable $NAME."""
+    if path.startswith("$"):
+        return digest(os.environ.get(path[1:]))
     try:
         if Path(path).is_dir():
             return digest(sorted(entry.name for entry in Path(path).iterdir() if entry.is_file()))
@@ -118,6 +122,7 @@ class Watch:
         self._roots, self._surroundings = [str(Path.cwd()), ""], ""
         self._tracked: dict[str, tuple[set[str], tuple[int, int] | None]] = {}  # Names and stamp, by absolute path.
         self._digests: dict[str, str] = {}
+        self._variables: dict[str, str] = {}  # By the path that their value would name.
         self._read: set[str] = set()
         self._own: set[str] = set()
         self._blind_spots: set[str] = set()
@@ -140,6 +145,8 @@ class Watch:
         """Track the files that the solver's strings name, since C libraries open them unseen."""
         self._roots[1], self._surroundings, self._has_news = found.folder, found.surroundings, True
         self._blind_spots |= {f"a {kind}" for kind in found.unknown}
+        self._news.update({f"${name}": content_digest(f"${name}") for name in found.variables})
+        self._variables = {str(Path(os.environ[name]).absolute()): name for name in found.variables & {*os.environ}}
         named = set(_named_files(found, [root for root in self._roots if root]))
         for path in sorted(named):
             self._track(path)
@@ -162,6 +169,7 @@ class Watch:
 
     def hear(self, event: str, args: tuple[Any, ...], frame: FrameType | None) -> None:
         """Take note of an audit event, if the user's code is behind it."""
+        # A worker that is a thread shares this hook with the main program.
         is_bystander = threading.current_thread() is threading.main_thread() is not self._thread
         if is_bystander or not self._comes_from_user(frame, _MACHINERY if event == "exec" else _MACHINERY + _IMPORTER):
             return
@@ -201,6 +209,8 @@ class Watch:
             self._own.add(path)
             self._own.add(str(Path(path).parent))
             self._retire(path, OWN)
+            if path in self._variables:  # It only says where a log goes.
+                self._news[f"${self._variables.pop(path)}"], self._has_news = OWN, True
 
     def _note_read(self, name: str, may_write: bool) -> None:
         path = os.path.abspath(name)  # noqa: PTH100
@@ -245,7 +255,8 @@ class Watch:
 
 def _hook(event: str, args: tuple[Any, ...]) -> None:
     if event in _EVENTS and Watch._active:
-        Watch._active[-1].hear(event, args, sys._getframe().f_back)
+        with suppress(OSError, ValueError):  # A bad path is for the solver's own call to report.
+            Watch._active[-1].hear(event, args, sys._getframe().f_back)
 
 
 def _only_writes(flags: int) -> bool:
@@ -260,6 +271,8 @@ def _files_among(event: str, args: tuple[Any, ...]) -> Iterator[str]:
         with suppress(TypeError, ValueError, OSError):
             for piece in (text := os.fsdecode(word), *shlex.split(text[:_LONGEST_PATH])):
                 path = Path(os.fsdecode(folder), piece).absolute()
+                if not path.exists() and word is words[0]:
+                    path = Path(shutil.which(piece) or path).absolute()
                 if path.is_file() and not path.samefile(sys.executable):
                     yield os.path.normpath(path)
 
@@ -277,7 +290,7 @@ def _named_files(found: Fingerprint, roots: list[str]) -> Iterator[str]:
         places = {os.path.normpath(Path(folder, name.removeprefix(lead))) for folder in folders for lead in ("", "/")}
         files = set(filter(os.path.isfile, places))
         if not files and _FILE_NAME.fullmatch(name):
-            yield os.path.normpath(Path(roots[0], name))  # The solver may look whether it exists.
+            yield from places  # The solver may look whether it exists.
         if not files and name.endswith(_C_FORMATS):
             # It may be the end of a name that is put together, as in f"mesh_{n}.msh".
             ends = (path for folder in folders for path in Path(folder).glob(f"*{glob.escape(Path(name).name)}"))
