@@ -32,3 +32,28 @@ def test_the_fit_runs_from_another_folder(source, tmp_path):
     assert read_json("run/metrics.json")["latent_dim"] == 16
     assert "advise" in command("installed/bin/dlrom --help", env=env).stdout
     assert Path("installed/recipes/sweeps/latent_dim.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("commands", "installs"),
+    [
+        (["-m recipes.darcy fit", "my_problem.py fit", "-m lightning_dlrom fit"], ["."]),
+        (["-m recipes.darcy fit", "-m recipes.darcy export", "-m recipes.darcy fit"], [".", ".[onnx]"]),
+        (["-m recipes.darcy fit", "-m pytest -n 2", "-m recipes.darcy fit", "my_problem.py export"], [".", ".[dev]"]),
+        (["-m mkdocs build", "-m pytest -k export"], [".[dev]"]),
+    ],
+)
+def test_the_run_script_installs_only_what_each_command_needs(commands, installs):
+    shutil.copytree(ROOT / "scripts", "scripts")
+    for name in ("pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, name)
+    # In place of Python, a program that writes down its arguments.
+    python = Path(".venv/bin/python")
+    python.parent.mkdir(parents=True)
+    python.write_text('#!/bin/sh\necho "$@" >> calls\n')
+    python.chmod(0o755)
+    for arguments in commands:
+        subprocess.run(["scripts/run", *arguments.split()], check=True)
+    calls = Path("calls").read_text().splitlines()
+    assert [call.split()[-1] for call in calls if call.startswith("-m pip install")] == installs
+    assert [call for call in calls if not call.startswith("-m pip install")] == commands
