@@ -1,4 +1,7 @@
-"""Fixed maps between fields in physical units and the numbers that networks see."""
+"""Fixed maps between fields in physical units and the numbers that networks see.
+
+Some of them offer the shortcuts that `lightning_dlrom.uq.reduced` describes, by which sampling skips the mesh.
+"""
 
 from typing import Any
 
@@ -52,10 +55,16 @@ class Analysis(_Basis):
             field = (field - self.offset) / self.unit
         return functional.linear(field.to(self.weight.dtype), self.weight, self.bias)
 
-    def after(self, affine: nn.Module, dimension: int) -> "Analysis":
-        """This map of affine(ξ), as one map of ξ. One backward pass through `affine` gives its matrix."""
+    def input_directions(self) -> Tensor:
+        """Rows Q such that this map depends on v only through vQᵀ."""
+        return self.weight.double() if self.unit is None else self.weight.double() / self.unit
+
+    def folded_after(self, before: nn.Module, dimension: int) -> "Analysis | None":
+        """This map of before(ξ) as one small map of ξ, if `before` is affine. One backward pass gives its matrix."""
+        if not getattr(before, "is_affine", False):
+            return None
         weight, zero = self.weight.double(), torch.zeros(len(self.weight), dimension, dtype=torch.float64)
-        field = affine(zero.requires_grad_())
+        field = before(zero.requires_grad_())
         if self.offset is not None and self.unit is not None:
             field = (field - self.offset) / self.unit
         values = (field * weight).sum(dim=1)
@@ -80,7 +89,7 @@ class Synthesis(_Basis):
         field = torch.addmm(self.bias, coefficients.to(self.weight.dtype), self.weight)
         return field if self.offset is None or self.unit is None else field * self.unit + self.offset
 
-    def affine(self) -> tuple[Any, Any]:
+    def as_affine_map(self) -> tuple[Any, Any]:
         """Float64 arrays (B, b) such that this is c ↦ cB + b."""
         weight, bias = self.weight.double(), self.bias.double()
         if self.offset is not None and self.unit is not None:
@@ -100,6 +109,11 @@ class Logarithm(nn.Module):
     def forward(self, field: Tensor) -> Tensor:
         field = field.double()
         return torch.where(self.mask, field.clamp_min(1e-37).log(), field)
+
+    def folded_after(self, before: nn.Module, dimension: int) -> nn.Module | None:
+        """This map of before(ξ) as one map of ξ, if all dofs are logged and `before` knows its own logarithm."""
+        logarithm = getattr(before, "logarithm", None)
+        return logarithm() if logarithm is not None and self.mask.all() else None
 
 
 def reading(layer: nn.Module, logged: Any, size: int) -> nn.Module:

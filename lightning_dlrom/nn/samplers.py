@@ -12,9 +12,18 @@ class Sampler(nn.Module):
 
     Attributes:
         dimension: The length of ξ. Earlier entries matter more, where the law has such an order.
+        is_affine: Whether samples are an affine map of ξ, which a linear layer can then be folded with.
     """
 
     dimension: int
+
+    @property
+    def is_affine(self) -> bool:
+        return False
+
+    def logarithm(self) -> "Sampler | None":
+        """The sampler of the logarithms of these samples, if they are the exponentials of another's."""
+        return None
 
     def labels(self) -> list[str]:
         """A name for each entry of ξ."""
@@ -32,6 +41,10 @@ class SeriesSampler(Sampler):
         self.dimension = len(terms)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float64))
         self.register_buffer("terms", torch.tensor(terms, dtype=torch.float64).contiguous())
+
+    @property
+    def is_affine(self) -> bool:
+        return True
 
     def forward(self, xi: Tensor) -> Tensor:
         return torch.addmm(self.mean, xi, self.terms)
@@ -56,6 +69,10 @@ class ConditionalSampler(Sampler):
         arrays = {"mean": mean, "neighbours": neighbours, "weights": weights, "deviations": deviations}
         for name, array in {**arrays, "position": position}.items():
             self.register_buffer(name, torch.tensor(array))
+
+    @property
+    def is_affine(self) -> bool:
+        return True
 
     def forward(self, xi: Tensor) -> Tensor:
         values = (xi * self.deviations).T.contiguous()
@@ -89,6 +106,9 @@ class MappedSampler(Sampler):
         self.dimension = sampler.dimension
         self.sampler, self.layer = sampler, layer
 
+    def logarithm(self) -> Sampler | None:
+        return self.sampler if isinstance(self.layer, Exp) else None
+
     def forward(self, xi: Tensor) -> Tensor:
         mapped: Tensor = self.layer(self.sampler(xi))
         return mapped
@@ -102,6 +122,10 @@ class JointSampler(Sampler):
         self.names, self.parts = list(parts), nn.ModuleList(parts.values())
         self.sizes = [part.dimension for part in parts.values()]
         self.dimension = sum(self.sizes)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(part.is_affine for part in self.parts)
 
     def _order(self) -> Tensor:
         return torch.cat([torch.arange(size) for size in self.sizes]).argsort(stable=True)

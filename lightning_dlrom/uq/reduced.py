@@ -1,4 +1,11 @@
-"""A surrogate as a map of the law's standard normal coordinates, skipping the mesh where that is exact."""
+"""A surrogate as a map of the law's standard normal coordinates, skipping the mesh where that is exact.
+
+Any network will do. One that is a sequence of layers is quicker if those at its ends have some of these methods:
+
+- `folded_after(before, dimension)`: this layer after the module `before` as one module of ξ, or None if it cannot be.
+- `input_directions()`: rows Q such that the layer depends on x only through xQᵀ.
+- `as_affine_map()`: float64 arrays (B, b) such that the layer is c ↦ cB + b.
+"""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -11,13 +18,17 @@ from scipy.special import ndtri
 from scipy.stats.qmc import Sobol
 from torch import Tensor, nn
 
-from lightning_dlrom.nn.bases import Analysis, Logarithm, Synthesis
-from lightning_dlrom.nn.samplers import ConditionalSampler, Exp, MappedSampler, Sampler, SeriesSampler
+from lightning_dlrom.nn.samplers import Sampler, SeriesSampler
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
 
 # Later coordinates matter too little for even spacing to help.
 SOBOL_DIMENSIONS = 64
+# About the width of a hidden layer.
+MIN_WIDTH = 256
+# Shortcuts are tried on so many samples. They may differ from the network by this share of its outputs' range, and
+# by ten roundings of float32.
+CHECK_SAMPLES, CHECK_SHARE, CHECK_ROUNDING = 4, 1e-3, 1e-6
 
 
 @dataclass(frozen=True)
@@ -49,25 +60,29 @@ class ReducedMap:
                     np.asarray(forward(sampler(xi).detach().numpy()), np.float64).reshape(len(xi), -1)
                 )
 
-            return cls(coefficients, sampler, None, 0.0, max(size, 256))
+            return cls(coefficients, sampler, None, 0.0, max(size, MIN_WIDTH))
 
         network = copy.deepcopy(forward.network).cpu()
-        layers = list(network) if isinstance(network, nn.Sequential) else [network]
-        basis, offset, width = None, np.zeros(()), max(size, forward.output_space.size)
-        if isinstance(last := layers[-1], Synthesis):
-            basis, offset = last.affine()
-            layers, width = layers[:-1], max(size, len(basis))
-        source = sampler
-        lognormal = isinstance(sampler, MappedSampler) and isinstance(sampler.layer, Exp)
-        if lognormal and isinstance(logarithm := layers[0], Logarithm) and logarithm.mask.all():
-            source, layers = sampler.sampler, layers[1:]  # type: ignore[assignment]
-        affine = isinstance(source, SeriesSampler | ConditionalSampler)
-        if affine and isinstance(first := layers[0], Analysis) and basis is not None:
-            # Two linear maps with the mesh between them are one small one.
-            layers[0], width = first.after(source, sampler.dimension), max(sampler.dimension, len(basis))
-        else:
-            layers.insert(0, source)
-        return cls(nn.Sequential(*layers), sampler, basis, offset, max(width, 256))
+        whole = cls(
+            nn.Sequential(sampler, network), sampler, None, 0.0, max(size, forward.output_space.size, MIN_WIDTH)
+        )
+        layers, basis, offset = _layers(network), None, 0.0
+        if (affine := _offered(layers[-1], "as_affine_map")) is not None:
+            layers, (basis, offset) = layers[:-1], affine
+        front: nn.Module = sampler
+        while layers and (folded := _offered(layers[0], "folded_after", front, sampler.dimension)) is not None:
+            front, layers = folded, layers[1:]
+        widths = front(torch.zeros(1, sampler.dimension, dtype=torch.float64)).shape[1], sampler.dimension, MIN_WIDTH
+        width = whole.width if basis is None else max(len(basis), *widths)
+        short = cls(nn.Sequential(front, *layers), sampler, basis, offset, width)
+        # A subclass or a hook can make a layer differ from what it says of itself.
+        return short if short._agrees_with(whole) else whole
+
+    def _agrees_with(self, other: "ReducedMap") -> bool:
+        xi = np.random.default_rng(0).standard_normal((CHECK_SAMPLES, self.sampler.dimension))
+        ours, theirs = (reduced.expand(reduced.reduced(xi)) for reduced in (self, other))
+        allowed = CHECK_SHARE * np.ptp(theirs, axis=0).max() + CHECK_ROUNDING * np.abs(theirs).max()
+        return bool(np.abs(ours - theirs).max() <= allowed)
 
     def narrowed(self, kept: int = 16) -> "ReducedMap":
         """This map of only the few directions of ξ that it depends on; or itself, if that would gain little.
@@ -75,15 +90,17 @@ class ReducedMap:
         The new coordinates η are standard normal too, and start with the first `kept` of ξ. The new map's
         sampler gives ξ = ηQ, for orthonormal rows Q.
         """
-        layers = list(self.coefficients) if isinstance(self.coefficients, nn.Sequential) else [None]
-        first, dimension = layers[0], self.sampler.dimension
-        if not isinstance(first, Analysis) or self.basis is None or dimension <= 2 * (kept + len(first.weight)):
+        (first, *others), dimension = _layers(self.coefficients), self.sampler.dimension
+        directions = _offered(first, "input_directions")
+        if directions is None or self.basis is None or dimension <= 2 * (kept + len(directions)):
             return self
-        rest = torch.linalg.svd(first.weight[:, kept:].double(), full_matrices=False).Vh
+        rest = torch.linalg.svd(directions[:, kept:], full_matrices=False).Vh
         rows = torch.block_diag(torch.eye(kept).to(rest), rest).numpy()
         sampler = SeriesSampler(np.zeros(dimension), rows)
-        narrow = nn.Sequential(first.after(sampler, len(rows)), *layers[1:])
-        return replace(self, coefficients=narrow, sampler=sampler, width=max(len(rows), len(self.basis), 256))
+        if (front := _offered(first, "folded_after", sampler, len(rows))) is None:
+            return self
+        width = max(len(rows), len(self.basis), MIN_WIDTH)
+        return replace(self, coefficients=nn.Sequential(front, *others), sampler=sampler, width=width)
 
     def reduced(self, xi: Array) -> Array:
         """The coefficients for rows of ξ."""
@@ -114,3 +131,15 @@ class ReducedMap:
             xi[:, :leading] = ndtri(engine.random(block) + 2.0**-31)
             xi[:, leading:] = rng.standard_normal((block, self.sampler.dimension - leading))
             yield xi
+
+
+def _layers(network: Any) -> list[Any]:
+    """The layers that a network applies in turn, however its sequences are nested; or else itself alone."""
+    in_turn = getattr(type(network), "forward", None) is nn.Sequential.forward
+    return [layer for part in network for layer in _layers(part)] if in_turn and len(network) else [network]
+
+
+def _offered(layer: Any, shortcut: str, *arguments: Any) -> Any:
+    """What the layer's method of that name gives, or None if it has no such method."""
+    method = getattr(layer, shortcut, None)
+    return None if method is None else method(*arguments)
