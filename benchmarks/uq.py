@@ -13,8 +13,8 @@ from lightning_dlrom.fields import Exponential, GaussianField, draw
 from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.uq import Likelihood, ReducedMap, exceedance, infer, mean, propagate
 from lightning_dlrom.uq.chains import Chains
-from lightning_dlrom.uq.laplace import Laplace
-from lightning_dlrom.uq.posterior import diagnose
+from lightning_dlrom.uq.diagnostics import diagnose
+from lightning_dlrom.uq.laplace import Laplace, Mixture
 
 EMBEDDED = "darcy --data.backend embedded"
 TOLERANCE = 1e-3
@@ -119,9 +119,9 @@ def inversion() -> None:
             ("solver, plain pCN", Laplace.prior(dimension)),
         ):
             start, white = time.perf_counter(), torch.randn(32, dimension, dtype=torch.float64, generator=generator)
-            chains = Chains(likelihood.residual(true), reference, fitted.colour(white), generator)
+            chains = Chains(likelihood.residual(true), Mixture.single(reference), fitted.colour(white), generator)
             chains.step_size = 0.5 if reference is fitted else 0.005
-            chains.warm_up(200)
+            chains.tune(200)
             draws = torch.stack([(chains.step(), chains.xi)[1] for _ in range(1500)], dim=1).numpy()
             runs[name] = draws, time.perf_counter() - start
     baseline, rows = runs["solver, about the Laplace approximation"][0][..., :10], []

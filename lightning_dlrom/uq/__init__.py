@@ -1,7 +1,7 @@
 """Statistics and posteriors over any forward map, which is passed as a callable."""
 
 from lightning_dlrom.uq.estimators import Estimate, exceedance, mean, quantiles
-from lightning_dlrom.uq.posterior import Likelihood, Posterior, infer
+from lightning_dlrom.uq.posterior import Likelihood, Mode, Posterior, infer
 from lightning_dlrom.uq.propagation import Statistics, propagate
 from lightning_dlrom.uq.reduced import ReducedMap
 from lightning_dlrom.uq.sensitivity import sobol_indices
@@ -9,6 +9,7 @@ from lightning_dlrom.uq.sensitivity import sobol_indices
 __all__ = [
     "Estimate",
     "Likelihood",
+    "Mode",
     "Posterior",
     "ReducedMap",
     "Statistics",

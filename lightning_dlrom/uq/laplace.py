@@ -1,13 +1,27 @@
-"""The most probable ξ ~ N(0, I) given observations, and the Gaussian that fits the posterior there."""
+"""Gaussians that fit a posterior at its peaks, alone and in a mixture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-Residual = Callable[[Tensor], Tensor]
-"""Maps a batch of ξ to whitened residuals r, so that the negative log-likelihood is |r|² / 2."""
+# A direction with a smaller singular value changes the prior's variance by less than 0.01%.
+MIN_SLOPE = 1e-2
+# Bounds the cost of averaging many Gaussians.
+MAX_AVERAGED_DIRECTIONS = 512
+
+
+def jacobian(function: Callable[[Tensor], Tensor], xi: Tensor, n_outputs: int | None = None) -> Tensor:
+    """∂f/∂ξ by autograd, for a torch map f of batches: one matrix for a point ξ, or one for each row of ξ."""
+    rows = torch.atleast_2d(xi)
+    n_outputs = n_outputs or function(rows[:1]).shape[1]
+    # Copy i of a point gives the gradient of output i.
+    copies = rows.repeat_interleave(n_outputs, dim=0).requires_grad_()
+    values = function(copies).reshape(len(rows), n_outputs, n_outputs)
+    gradients = torch.autograd.grad(values.diagonal(dim1=1, dim2=2).sum(), copies)[0]
+    return gradients.reshape(*xi.shape[:-1], n_outputs, -1)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,25 @@ class Laplace:
         zero = torch.zeros(dimension, dtype=torch.float64)
         return cls(zero, zero.new_zeros(0, dimension), zero[:0])
 
+    @classmethod
+    def at(cls, mean: Tensor, jacobian: Tensor) -> "Laplace":
+        """With C⁻¹ = I + JᵀJ, the Gauss-Newton Hessian for the Jacobian J of the whitened residual."""
+        _, slopes, directions = torch.linalg.svd(jacobian, full_matrices=False)
+        informed = slopes > MIN_SLOPE
+        return cls(mean, directions[informed], slopes[informed] ** 2)
+
+    @classmethod
+    def average(cls, parts: Sequence["Laplace"]) -> "Laplace":
+        """About the first one's mean, with the mean of their precisions: narrow wherever any of them is."""
+        parts = parts[: max(1, MAX_AVERAGED_DIRECTIONS // max(1, len(parts[0].precisions)))]
+        roots = torch.cat([part.precisions.sqrt()[:, None] * part.directions for part in parts])
+        return cls.at(parts[0].mean, roots / len(parts) ** 0.5)
+
+    @property
+    def log_volume(self) -> float:
+        """log √det C."""
+        return -float(self.precisions.log1p().sum()) / 2
+
     def _scaled(self, x: Tensor, power: float) -> Tensor:
         return torch.addmm(x, (x @ self.directions.T) * ((1 + self.precisions) ** power - 1), self.directions)
 
@@ -36,33 +69,57 @@ class Laplace:
         return self._scaled(xi - self.mean, 0.5)
 
 
-def jacobian(residual: Residual, xi: Tensor) -> Tensor:
-    """At one ξ: by autograd, or by central differences if the map is not differentiable torch."""
-    probe = residual(xi[None].clone().requires_grad_())
-    if probe.requires_grad:
-        copies = xi.repeat(probe.shape[1], 1).requires_grad_()
-        return torch.autograd.grad(residual(copies).trace(), copies)[0]
-    steps = 1e-4 * torch.eye(len(xi), dtype=xi.dtype)
-    return ((residual(xi + steps) - residual(xi - steps)) / 2e-4).T
+class Mixture:
+    """q = Σₖ weightsₖ gₖ for Gaussians gₖ. Densities leave out the factor (2π)^(−d/2), as `objective` does.
 
+    Args:
+        parts: The Gaussians.
+        weights: They sum to one.
+    """
 
-def objective(residual: Residual, xi: Tensor) -> Tensor:
-    """The negative log-posterior of each row, up to a constant."""
-    with torch.no_grad():
-        return ((residual(xi).square().sum(dim=1) + xi.square().sum(dim=1)) / 2).nan_to_num(torch.inf, torch.inf)
+    def __init__(self, parts: Sequence[Laplace], weights: Tensor) -> None:
+        self.parts, self.weights = parts, weights
+        self._means = torch.stack([part.mean for part in parts])
+        # Padded with zeros to one rank, so that all parts are evaluated in one product.
+        self._precisions = pad_sequence([part.precisions for part in parts], batch_first=True)
+        directions = pad_sequence([part.directions for part in parts], batch_first=True)
+        self._directions = directions.flatten(0, 1)
+        self._projected_means = (directions * self._means[:, None]).sum(dim=2)
+        self._log_heights = weights.log() + self._precisions.log1p().sum(dim=1) / 2
 
+    @classmethod
+    def single(cls, part: Laplace) -> "Mixture":
+        """One Gaussian alone."""
+        return cls([part], torch.ones(1, dtype=torch.float64))
 
-def laplace(residual: Residual, start: Tensor, iterations: int = 60) -> Laplace:
-    """Gauss-Newton with a line search from `start`, and the Gauss-Newton Hessian where it ends."""
-    xi, lengths = start, torch.cat([0.5 ** torch.arange(14.0), torch.zeros(1)]).to(start)[:, None]
-    for _ in range(iterations):
-        left, values, directions = torch.linalg.svd(jacobian(residual, xi), full_matrices=False)
-        with torch.no_grad():
-            linearised = values * (directions @ xi) - left.T @ residual(xi[None])[0]
-        trials = xi + lengths * ((linearised * values / (1 + values**2)) @ directions - xi)
-        costs = objective(residual, trials)
-        xi = trials[costs.argmin()]
-        if costs[-1] - costs.min() < 1e-5:
-            break
-    informed = values > 1e-2
-    return Laplace(xi, directions[informed], values[informed] ** 2)
+    def _projected(self, x: Tensor) -> Tensor:
+        """By row, part and direction."""
+        return (x @ self._directions.T).reshape(len(x), *self._precisions.shape)
+
+    def _scaled(self, x: Tensor, which: Tensor, power: float) -> Tensor:
+        chosen = which[:, None, None] == torch.arange(len(self.parts))[:, None]
+        change = self._projected(x) * ((1 + self._precisions) ** power - 1) * chosen
+        return torch.addmm(x, change.flatten(1), self._directions)
+
+    def colour(self, white: Tensor, which: Tensor) -> Tensor:
+        """Standard normal rows to samples, each of the part that `which` gives."""
+        if len(self.parts) == 1:
+            return self.parts[0].colour(white)
+        return self._means[which] + self._scaled(white, which, -0.5)
+
+    def whiten(self, xi: Tensor, which: Tensor) -> Tensor:
+        """The inverse of `colour`."""
+        return self._scaled(xi - self._means[which], which, 0.5)
+
+    def log_terms(self, xi: Tensor) -> Tensor:
+        """log(weightsₖ gₖ(ξ)), by row and part."""
+        informed = ((self._projected(xi) - self._projected_means).square() * self._precisions).sum(dim=2)
+        return self._log_heights - (torch.cdist(xi, self._means).square() + informed) / 2
+
+    def log_density(self, xi: Tensor) -> Tensor:
+        """log q of each row."""
+        return self.log_terms(xi).logsumexp(dim=1)
+
+    def choose(self, count: int, generator: torch.Generator) -> Tensor:
+        """Parts at random, by their weights."""
+        return torch.multinomial(self.weights, count, replacement=True, generator=generator)

@@ -1,86 +1,99 @@
 """The posterior of ξ ~ N(0, I) given noisy observations of any forward map."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
-from lightning_dlrom.uq.chains import Chains, DelayedAcceptance
-from lightning_dlrom.uq.laplace import Laplace, Residual, laplace, objective
+from lightning_dlrom.uq.chains import ExactChains
+from lightning_dlrom.uq.descent import Descent
+from lightning_dlrom.uq.diagnostics import Sample
+from lightning_dlrom.uq.discrepancy import MAX_MODES, Discrepancy
+from lightning_dlrom.uq.laplace import Laplace
+from lightning_dlrom.uq.likelihood import Forward, Likelihood, Residual, in_blocks, misfit, normal
+from lightning_dlrom.uq.modes import Landscape, explore, first_peaks
 from lightning_dlrom.uq.reduced import ReducedMap
+from lightning_dlrom.uq.sampling import Effort, run_chains, sample, thinning
 
-Forward = Callable[[Tensor], Any]
-"""Maps a batch of ξ to predicted observations, as a tensor or an array."""
+__all__ = ["Likelihood", "Mode", "Posterior", "infer", "infer_reduced"]
 
-MAX_RHAT = 1.05
-MIN_ESS = 100
-STARTS = 6
-KEPT_VALUES = 2**25
+# A batch of 128 costs a small network little more than one sample; the exact chains spend 2400 solves.
+CHAINS, STEPS = 128, 3000
+EXACT_CHAINS, EXACT_STEPS = 8, 300
+# Unless the steps are given, the work is doubled up to three times.
+ATTEMPTS = 4
+# R-hat compares halves of chains.
+MIN_CHAINS, MIN_STEPS = 2, 8
+# The model of the surrogate's error is tried on so many draws, and fitted to them if it fails, so many times.
+CHECK_SOLVES, ERROR_ROUNDS = 16, 4
 
 
 @dataclass(frozen=True)
-class Likelihood:
-    """values = forward(ξ) + bias + e, where e ~ N(0, diag(noise²) + covariance).
+class Mode:
+    """A part of the posterior that a valley separates from the rest.
 
     Attributes:
-        values: The observations.
-        noise: The standard deviation of each.
-        bias: The mean of the forward map's own error.
-        covariance: The covariance of that error.
+        weight: Its probability: its share of the draws.
+        laplace: The Gaussian about its most probable ξ.
+        misfit: χ² of the observations there.
     """
 
-    values: Array
-    noise: Array
-    bias: Array | float = 0.0
-    covariance: Array | float = 0.0
-
-    def residual(self, forward: Forward) -> Residual:
-        """The whitened residual of a forward map."""
-        factor = np.linalg.cholesky(np.diag(np.broadcast_to(self.noise, len(self.values)) ** 2) + self.covariance)
-        whitening, target = torch.from_numpy(np.linalg.inv(factor).T), torch.from_numpy(self.values - self.bias)
-        return lambda xi: (torch.as_tensor(forward(xi)) - target) @ whitening
+    weight: float
+    laplace: Laplace
+    misfit: float
 
 
 @dataclass(frozen=True)
-class Posterior:
-    """What `infer` finds.
+class Posterior(Sample):
+    """What `infer` finds. Check `mixed` before using it.
 
     Attributes:
-        draws: ξ by chain and draw.
-        laplace: The Gaussian about the most probable ξ.
-        likelihood: What the surrogate's chains used, with its error included.
-        rhat: The largest rank-normalised R-hat over the leading and the best informed directions.
+        draws: ξ by chain and draw; or by population and particle, if `tempered`.
+        rhat: The largest rank-normalised R-hat over the leading and the best informed directions, and the modes.
         ess: The smallest bulk effective sample size over them.
         acceptance: The share of proposals accepted; with delayed acceptance, by the second stage.
+        tempered: Whether the surrogate's posterior needed tempered populations, because its chains did not mix.
+        doubt: Why the draws cannot be trusted whatever R-hat says, or None.
+        laplace: The Gaussian about the most probable ξ.
+        likelihood: What the surrogate's chains used, with its error included.
+        modes: Those that hold draws, the heaviest first. If they are not `counted`, one stands for all.
+        labels: For each draw, the place of its mode in `modes`.
+        counted: False if the modes are too many to list, or the map has no gradient to find them by.
+        predict: Maps a batch of ξ to the surrogate's observations, corrected by its measured error.
     """
 
-    draws: Array
     laplace: Laplace
     likelihood: Likelihood
-    rhat: float
-    ess: float
-    acceptance: float
-
-    @property
-    def mixed(self) -> bool:
-        """Whether the draws can be trusted as a sample of the posterior."""
-        return self.rhat <= MAX_RHAT and self.ess >= MIN_ESS
+    modes: list[Mode]
+    labels: Array
+    counted: bool
+    predict: Forward
 
 
-def diagnose(draws: Array, reference: Laplace) -> tuple[float, float]:
-    """R-hat and effective sample size by ArviZ: the worst over leading coordinates and informed directions."""
-    from arviz_stats.base import array_stats
+@dataclass(frozen=True)
+class _Subspace:
+    """The coordinates η = ξQᵀ that a surrogate depends on, for orthonormal `rows` Q; all of ξ if there are none."""
 
-    traces = np.moveaxis(np.concatenate([draws[..., :8], draws @ reference.directions[:8].T.numpy()], axis=-1), -1, 0)
-    with np.errstate(all="ignore"):  # Chains that never moved have no variance.
-        rhat, ess = array_stats.rhat(traces).max(), array_stats.ess(traces).min()
-    return float(np.nan_to_num(rhat, nan=1e6, posinf=1e6)), float(np.nan_to_num(ess))
+    rows: Tensor | None = None
+
+    def narrow(self, xi: Tensor) -> Tensor:
+        return xi if self.rows is None else xi @ self.rows.T
+
+    def widen(self, eta: Tensor, generator: torch.Generator) -> Tensor:
+        """ξ with these coordinates, and drawn from the prior in the other directions."""
+        if self.rows is None:
+            return eta
+        xi = normal(eta[..., 0].numel(), self.rows.shape[1], generator).reshape(*eta.shape[:-1], -1)
+        return xi.add_((eta - self.narrow(xi)) @ self.rows)
+
+    def lift(self, gaussian: Laplace) -> Laplace:
+        if self.rows is None:
+            return gaussian
+        return replace(gaussian, mean=gaussian.mean @ self.rows, directions=gaussian.directions @ self.rows)
 
 
 def infer(
@@ -94,64 +107,24 @@ def infer(
     seed: int = 0,
     progress: bool = False,
 ) -> Posterior:
-    """The most probable ξ, a Laplace approximation, and pCN chains about it. Check `mixed` before using the draws.
+    """Find the posterior's modes, and draw from it with chains that jump between them, or with tempered populations.
 
     Args:
         surrogate: The cheap forward map.
         likelihood: The observations and their noise.
         dimension: Of ξ.
-        true: The true forward map. If given, a few calls measure the surrogate's error, which enters the likelihood.
-        exact: Correct the chains with `true` and the noise alone, by delayed acceptance.
+        true: The true forward map. If given, a few calls at each mode measure the surrogate's error and correct it.
+        exact: Correct the draws with `true` and the noise alone, by delayed acceptance.
         chains: By default 128, or 8 if `exact`.
         steps: After warm-up; by default 3000, or 300 corrected ones if `exact`, doubled until the chains mix
             or three times.
         seed: Of all randomness.
         progress: Show a bar.
+
+    Returns:
+        The draws, the modes with their weights, and the Laplace approximations. Check `mixed` before using them.
     """
-    attempts = 1 if steps else 4
-    chains, steps = chains or (8 if exact else 128), steps or (300 if exact else 3000)
-    if chains < 2 or steps < 8 or (exact and true is None):
-        raise InputError(
-            "Diagnostics need at least 2 chains of 8 steps, and exact sampling needs the true forward map."
-        )
-    generator = torch.Generator().manual_seed(seed)
-
-    def normal(count: int) -> Tensor:
-        return torch.randn(count, dimension, dtype=torch.float64, generator=generator)
-
-    residual, starts = likelihood.residual(surrogate), normal(STARTS)
-    starts[0] = 0
-    modes = [laplace(residual, start) for start in starts]
-    costs = objective(residual, torch.stack([mode.mean for mode in modes]))
-    reference, corrected = modes[int(costs.argmin())], likelihood
-    if true is not None:
-        # Measured where the posterior lies: over the whole prior the error can be far larger or smaller.
-        xi = reference.colour(normal(int(np.clip(2 * len(likelihood.values), 32, 200))))
-        errors = (torch.as_tensor(true(xi)) - torch.as_tensor(surrogate(xi))).detach().numpy()
-        corrected = replace(likelihood, bias=errors.mean(axis=0), covariance=np.atleast_2d(np.cov(errors.T)))
-        residual = corrected.residual(surrogate)
-        reference = laplace(residual, reference.mean)
-
-    # Chains start at every likely mode, so that R-hat shows if they cannot pass between them.
-    likely = [mode for mode, cost in zip(modes, costs, strict=True) if cost < costs.min() + 8]
-    walkers = Chains(
-        residual, reference, torch.cat([likely[i % len(likely)].colour(normal(1)) for i in range(chains)]), generator
-    )
-    walkers.warm_up(max(500, steps // 4))
-    stepper: Chains | DelayedAcceptance = walkers
-    if exact and true is not None:
-        stepper = DelayedAcceptance(
-            walkers, likelihood.residual(true), between=min(200, int(10 / walkers.step_size**2))
-        )
-        for _ in range(steps // 10):
-            stepper.step()
-    for attempt in range(attempts):
-        draws, acceptance = _sample(stepper, walkers, steps * 2**attempt, progress)
-        posterior = Posterior(draws, reference, corrected, *diagnose(draws, reference), acceptance)
-        # Far from mixed, longer chains will not help either.
-        if posterior.mixed or posterior.rhat > 1.5:
-            break
-    return posterior
+    return _infer(surrogate, likelihood, dimension, _Subspace(), true, exact, chains, steps, seed, progress)
 
 
 def infer_reduced(
@@ -167,34 +140,121 @@ def infer_reduced(
 
     In the directions of ξ that the map does not depend on, its posterior is the prior. The chains leave those out.
     """
-    narrow = reduced if exact else reduced.narrowed()
-    rng, dimension = np.random.default_rng([seed, 3]), narrow.sampler.dimension
-    if narrow is reduced:
-        return infer(reduced.observed(matrix), likelihood, dimension, true, exact, seed=seed, **options)
-    rows = torch.from_numpy(narrow.inputs(np.eye(dimension)))
-
-    def widened(eta: Tensor) -> Tensor:
-        xi = torch.from_numpy(rng.standard_normal((*eta.shape[:-1], rows.shape[1])))
-        return xi.add_((eta - xi @ rows.T) @ rows)
-
-    solver = None if true is None else lambda eta: true(widened(eta))
-    found = infer(narrow.observed(matrix), likelihood, dimension, solver, seed=seed, **options)
-    every = _thinning(found.draws.shape[1], len(found.draws) * rows.shape[1])
-    reference = replace(found.laplace, mean=found.laplace.mean @ rows, directions=found.laplace.directions @ rows)
-    return replace(found, draws=widened(torch.from_numpy(found.draws[:, ::every])).numpy(), laplace=reference)
+    narrow = reduced.narrowed()
+    dimension = narrow.sampler.dimension
+    subspace = _Subspace(None if narrow is reduced else torch.from_numpy(narrow.inputs(np.eye(dimension))))
+    return _infer(narrow.observed(matrix), likelihood, dimension, subspace, true, exact, seed=seed, **options)
 
 
-def _thinning(steps: int, values: int) -> int:
-    """Steps between kept draws, each of which has so many values over all chains."""
-    return -(-steps // int(np.clip(KEPT_VALUES // values, 8, 500)))
+def _infer(
+    surrogate: Forward,
+    likelihood: Likelihood,
+    dimension: int,
+    subspace: _Subspace,
+    true: Forward | None,
+    exact: bool,
+    chains: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Posterior:
+    """`infer`, for a surrogate of the subspace's coordinates and a true map of all of ξ."""
+    default = Effort(CHAINS, STEPS, ATTEMPTS, progress)
+    usual = Effort(EXACT_CHAINS, EXACT_STEPS, ATTEMPTS, progress) if exact else default
+    effort = Effort(chains or usual.chains, steps or usual.steps, 1 if steps else ATTEMPTS, progress)
+    if effort.chains < MIN_CHAINS or effort.steps < MIN_STEPS or (exact and true is None):
+        raise InputError(
+            f"Diagnostics need at least {MIN_CHAINS} chains of {MIN_STEPS} steps, and exact sampling needs the true "
+            "forward map."
+        )
+    generator = torch.Generator().manual_seed(seed)
+    descent = Descent.of(likelihood.residual(surrogate), dimension)
+    if true is None:
+        landscape, scouts = explore(descent, first_peaks(descent, generator), generator)
+        found, used, forward = sample(landscape, scouts, effort, generator), likelihood, surrogate
+    else:
+        error = Discrepancy(surrogate, lambda eta: true(subspace.widen(eta, generator)), likelihood)
+        landscape, found = _sample_corrected(descent, error, default if exact else effort, generator)
+        used, forward = error.likelihood, error.corrected
+
+    if true is not None and exact and found.mixed:
+        found = _sample_exactly(found, landscape, likelihood.residual(true), subspace, effort, generator)
+    elif subspace.rows is not None:
+        every = thinning(found.draws.shape[1], len(found.draws) * subspace.rows.shape[1])
+        found = replace(found, draws=subspace.widen(torch.from_numpy(found.draws[:, ::every]), generator).numpy())
+
+    def predict(xi: Tensor) -> Tensor:
+        return in_blocks(lambda eta: torch.as_tensor(forward(eta)), subspace.narrow(xi)) + torch.as_tensor(used.bias)
+
+    modes, labels = _weigh(landscape, torch.from_numpy(found.draws), subspace)
+    best = subspace.lift(min(landscape.peaks, key=lambda peak: peak.cost).laplace)
+    return Posterior(
+        **vars(found),
+        laplace=best,
+        likelihood=used,
+        modes=modes,
+        labels=labels,
+        counted=landscape.complete,
+        predict=predict,
+    )
 
 
-def _sample(stepper: Chains | DelayedAcceptance, walkers: Chains, steps: int, progress: bool) -> tuple[Array, float]:
-    """Thinned draws by chain, and the share of steps accepted."""
-    every = _thinning(steps, walkers.white.numel())
-    draws, accepted = [], torch.zeros(len(walkers.white))
-    for step in tqdm(range(steps), "Sampling", disable=not progress, mininterval=0.5):
-        accepted += stepper.step()
-        if step % every == every - 1:
-            draws.append(walkers.xi)
-    return torch.stack(draws, dim=1).numpy(), float(accepted.mean() / steps)
+def _some(draws: Array, count: int, generator: torch.Generator) -> Tensor:
+    """So many of the draws, at random."""
+    rows = torch.from_numpy(draws).flatten(0, 1)
+    return rows[torch.randint(len(rows), (count,), generator=generator)]
+
+
+def _sample_corrected(
+    descent: Descent, error: Discrepancy, effort: Effort, generator: torch.Generator
+) -> tuple[Landscape, Sample]:
+    """Sample with the surrogate's error taken out, until true solves at the draws bear the model of that error out."""
+    descent, peaks = error.measure_at_peaks(descent, generator)
+    for rounds_left in reversed(range(ERROR_ROUNDS)):
+        landscape, scouts = explore(descent, peaks, generator)
+        found = sample(landscape, scouts, effort, generator)
+        if not found.mixed or error.holds_at(_some(found.draws, CHECK_SOLVES, generator)):
+            return landscape, found
+        if rounds_left:
+            count = error.solves_per_mode * min(landscape.n_modes + 1, MAX_MODES)
+            descent, peaks = error.measure_at_draws(descent, landscape.found, _some(found.draws, count, generator))
+    return landscape, replace(found, doubt="the surrogate's error changes too fast for a few solves to measure it")
+
+
+def _sample_exactly(
+    cheap: Sample,
+    landscape: Landscape,
+    true_residual: Residual,
+    subspace: _Subspace,
+    effort: Effort,
+    generator: torch.Generator,
+) -> Sample:
+    """Draws of the true posterior, in all of ξ, with those of the surrogate's as proposals."""
+
+    def propose(count: int) -> tuple[Tensor, Tensor]:
+        eta = _some(cheap.draws, count, generator)
+        xi = subspace.widen(eta, generator)
+        return xi, misfit(true_residual, xi) - misfit(landscape.descent.residual, eta)
+
+    chains, reference = ExactChains(propose, effort.chains, generator), subspace.lift(landscape.peaks[0].laplace)
+    for found in run_chains(chains, effort, reference, lambda xi: landscape.labels(subspace.narrow(xi))):
+        # The proposals are a finite sample themselves, so the two variances add.
+        found = replace(found, ess=found.ess * cheap.ess / (found.ess + cheap.ess), tempered=cheap.tempered)
+        if found.mixed:
+            break
+    return found
+
+
+def _weigh(landscape: Landscape, draws: Tensor, subspace: _Subspace) -> tuple[list[Mode], Array]:
+    """The modes that hold draws, the heaviest first, and each draw's place among them."""
+    mode_of, labels = np.zeros_like(landscape.mode_of), np.zeros(draws.shape[:2], np.int64)
+    if landscape.complete and landscape.n_modes > 1:
+        mode_of, labels = landscape.mode_of, landscape.labels(subspace.narrow(draws)).numpy()
+    counts = np.bincount(labels.ravel())
+    order, modes = np.argsort(-counts, kind="stable"), []
+    for number in order[counts[order] > 0]:
+        peaks = [peak for peak, mode in zip(landscape.peaks, mode_of, strict=True) if mode == number]
+        top = min(peaks, key=lambda peak: peak.cost).laplace
+        chi2 = 2 * float(misfit(landscape.descent.residual, top.mean[None]))
+        modes.append(Mode(float(counts[number] / labels.size), subspace.lift(top), chi2))
+    return modes, np.argsort(order)[labels]

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.uq import estimators
+from lightning_dlrom.uq.digits import round_quantile
 from lightning_dlrom.uq.estimators import Estimate
 from lightning_dlrom.uq.reduced import ReducedMap
 
@@ -20,6 +21,7 @@ PILOT_SOLVES = 24
 MAX_SOLVES = 20_000
 QUANTITY_SAMPLES = 2**11  # in each replicate; all are kept, for quantiles
 PROBABILITIES = [0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99]
+THRESHOLD_QUANTILES = [0.9, 0.99]
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ def _quantity(
     true: Array, paired: Array, many: Array, thresholds: list[float] | None, level: float
 ) -> QuantityStatistics:
     flat = many.ravel()
-    thresholds = [float(f"{t:.3g}") for t in np.quantile(flat, [0.9, 0.99])] if thresholds is None else thresholds
+    thresholds = [round_quantile(flat, p) for p in THRESHOLD_QUANTILES] if thresholds is None else thresholds
     return QuantityStatistics(
         estimators.mean(true, paired, many.mean(axis=1), level),
         dict(zip(PROBABILITIES, estimators.quantiles(true, paired, flat, PROBABILITIES), strict=True)),

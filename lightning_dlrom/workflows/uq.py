@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.report.sections import percent
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.storage import atomic, write_json
-from lightning_dlrom.uq import ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.uq import Estimate, ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.uq.digits import written
 from lightning_dlrom.workflows.options import opened, resolved
 from lightning_dlrom.workflows.run import Run
 
@@ -102,6 +103,12 @@ def _of_one_solution(function: Callable[..., float], space: Space) -> Callable[[
     return (lambda u: function(u, space)) if len(required) > 1 else function
 
 
+def _cells(estimate: Estimate) -> list[str]:
+    """The value and its interval, with enough figures to tell them apart."""
+    width = float(estimate.high - estimate.low)
+    return [written(float(x), width) for x in (estimate.value, estimate.low, estimate.high)]
+
+
 def _sections(
     found: Statistics, space: Space, headline: str, level: float, labels: list[str], indices: dict[str, Any]
 ) -> list[Section]:
@@ -112,9 +119,12 @@ def _sections(
     }
     estimates = []
     for name, quantity in found.quantities.items():
-        rows = {f"mean of {name}": quantity.mean, **{f"P({name} > {t:g})": e for t, e in quantity.exceedance.items()}}
-        estimates += [[label, *map(float, (e.value, e.low, e.high))] for label, e in rows.items()]
-    parts: list[Any] = [Table(["", "estimate", f"{level:.0%} from", "to"], estimates)]
+        estimates.append([f"mean of {name}", *_cells(quantity.mean)])
+        for threshold, estimate in quantity.exceedance.items():
+            # The unbiased value can fall just outside [0, 1], and the nearest probability is then closer to the truth.
+            probability = replace(estimate, value=min(max(estimate.value, 0.0), 1.0))
+            estimates.append([f"P({name} > {written(threshold)})", *_cells(probability)])
+    parts: list[Any] = [Table(["", "estimate", f"{100 * level:g}% from", "to"], estimates)]
     for name, quantity in found.quantities.items():
         ranks = np.unique(np.geomspace(1, len(quantity.samples), 300).astype(int))
         tail = figures.Curve("surrogate alone", np.sort(quantity.samples)[-ranks], ranks / len(quantity.samples))
