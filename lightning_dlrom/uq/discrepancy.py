@@ -73,13 +73,15 @@ class Discrepancy:
         surrogate: The cheap forward map.
         true: The true one.
         likelihood: The observations and their noise.
+        margin: A factor on the covariance.
 
     Attributes:
         likelihood: With the error's mean and the covariance of what the regression leaves, for `corrected`.
     """
 
-    def __init__(self, surrogate: Forward, true: Forward, likelihood: Likelihood) -> None:
+    def __init__(self, surrogate: Forward, true: Forward, likelihood: Likelihood, margin: float = 1.0) -> None:
         self.surrogate, self.true, self.likelihood = surrogate, true, replace(likelihood, bias=0.0, covariance=0.0)
+        self.margin = margin
         self.solves_per_mode = int(np.clip(2 * len(likelihood.values), MIN_SOLVES, MAX_SOLVES))
         self._by_noise = self.likelihood.whitening().double()
         self._bias = torch.zeros(len(likelihood.values), dtype=torch.float64)
@@ -151,7 +153,8 @@ class Discrepancy:
         fits = [_Regression(metric, xi, errors, nugget) for metric in metrics for nugget in NUGGETS]
         self._regression = min(fits, key=lambda fit: float((fit.left_out[-count:] @ self._by_noise).square().sum()))
         self._bias, left = errors[-count:].mean(dim=0), self._regression.left_out[-count:]
-        self.likelihood = replace(self.likelihood, bias=self._bias.numpy(), covariance=(left.T @ left / count).numpy())
+        covariance = self.margin * left.T @ left / count
+        self.likelihood = replace(self.likelihood, bias=self._bias.numpy(), covariance=covariance.numpy())
         descent = replace(descent, residual=self.likelihood.residual(self.corrected))
         return descent, descent.refined(peaks)
 

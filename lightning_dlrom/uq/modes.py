@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from torch import Tensor
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.uq.descent import Descent, Peak, centres, distinct
+from lightning_dlrom.uq.descent import STEP_LENGTHS, Descent, Peak, centres, distinct
 from lightning_dlrom.uq.laplace import Laplace, Mixture
 from lightning_dlrom.uq.likelihood import in_blocks, normal, objective
 from lightning_dlrom.uq.tempering import Populations, temper
@@ -19,6 +19,8 @@ from lightning_dlrom.uq.tempering import Populations, temper
 START_BUDGET = 3200
 # With the most, a basin that holds 1% of the prior is missed once in fifty runs, if the scouts miss it too.
 MIN_STARTS, MAX_STARTS = 8, 512
+# On large meshes they are fewer, so that their Jacobians and line searches take 128 MB.
+START_VALUES = 2**24
 # Every fourth start is twice as far out, for modes in the prior's tails.
 WIDE_EVERY, WIDE_SCALE = 4, 2.0
 # The scouts take another tenth of the chains' work.
@@ -110,7 +112,8 @@ class Landscape:
 
 def affordable_starts(descent: Descent) -> int:
     """How many descents to run at once."""
-    return min(max(START_BUDGET // descent.jacobian_cost, MIN_STARTS), MAX_STARTS)
+    values = descent.dimension * (descent.n_readings + len(STEP_LENGTHS))
+    return max(min(START_BUDGET // descent.jacobian_cost, START_VALUES // values, MAX_STARTS), MIN_STARTS)
 
 
 def first_peaks(descent: Descent, generator: torch.Generator) -> list[Peak]:

@@ -24,12 +24,16 @@ __all__ = ["Likelihood", "Mode", "Posterior", "infer", "infer_reduced"]
 # A batch of 128 costs a small network little more than one sample; the exact chains spend 2400 solves.
 CHAINS, STEPS = 128, 3000
 EXACT_CHAINS, EXACT_STEPS = 8, 300
+# The surrogate's chains then have only to supply their proposals.
+PROPOSAL_STEPS = 1000
 # Unless the steps are given, the work is doubled up to three times.
 ATTEMPTS = 4
 # R-hat compares halves of chains.
 MIN_CHAINS, MIN_STEPS = 2, 8
 # The model of the surrogate's error is tried on so many draws, and fitted to them if it fails, so many times.
 CHECK_SOLVES, ERROR_ROUNDS = 16, 4
+# Exact chains stick where proposals are too rare, so for them the error's covariance is doubled.
+PROPOSAL_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -159,9 +163,8 @@ def _infer(
     progress: bool = False,
 ) -> Posterior:
     """`infer`, for a surrogate of the subspace's coordinates and a true map of all of ξ."""
-    default = Effort(CHAINS, STEPS, ATTEMPTS, progress)
-    usual = Effort(EXACT_CHAINS, EXACT_STEPS, ATTEMPTS, progress) if exact else default
-    effort = Effort(chains or usual.chains, steps or usual.steps, 1 if steps else ATTEMPTS, progress)
+    usual_chains, usual_steps = (EXACT_CHAINS, EXACT_STEPS) if exact else (CHAINS, STEPS)
+    effort = Effort(chains or usual_chains, steps or usual_steps, 1 if steps else ATTEMPTS, progress)
     if effort.chains < MIN_CHAINS or effort.steps < MIN_STEPS or (exact and true is None):
         raise InputError(
             f"Diagnostics need at least {MIN_CHAINS} chains of {MIN_STEPS} steps, and exact sampling needs the true "
@@ -173,8 +176,10 @@ def _infer(
         landscape, scouts = explore(descent, first_peaks(descent, generator), generator)
         found, used, forward = sample(landscape, scouts, effort, generator), likelihood, surrogate
     else:
-        error = Discrepancy(surrogate, lambda eta: true(subspace.widen(eta, generator)), likelihood)
-        landscape, found = _sample_corrected(descent, error, default if exact else effort, generator)
+        margin = PROPOSAL_MARGIN if exact else 1.0
+        cheap_effort = Effort(CHAINS, PROPOSAL_STEPS, ATTEMPTS, progress) if exact else effort
+        error = Discrepancy(surrogate, lambda eta: true(subspace.widen(eta, generator)), likelihood, margin)
+        landscape, found = _sample_corrected(descent, error, cheap_effort, generator)
         used, forward = error.likelihood, error.corrected
 
     if true is not None and exact and found.mixed:
