@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -57,16 +58,22 @@ class Laplace:
         """log √det C."""
         return -float(self.precisions.log1p().sum()) / 2
 
-    def _scaled(self, x: Tensor, power: float) -> Tensor:
-        return torch.addmm(x, (x @ self.directions.T) * ((1 + self.precisions) ** power - 1), self.directions)
+    @cached_property
+    def _shrinking(self) -> Tensor:
+        return self.directions.T * ((1 + self.precisions).rsqrt() - 1)
+
+    @cached_property
+    def _stretching(self) -> Tensor:
+        return self.directions.T * ((1 + self.precisions).sqrt() - 1)
 
     def colour(self, white: Tensor) -> Tensor:
         """Standard normal rows to samples."""
-        return self.mean + self._scaled(white, -0.5)
+        return torch.addmm(self.mean + white, white @ self._shrinking, self.directions)
 
     def whiten(self, xi: Tensor) -> Tensor:
         """The inverse of `colour`."""
-        return self._scaled(xi - self.mean, 0.5)
+        shift = xi - self.mean
+        return torch.addmm(shift, shift @ self._stretching, self.directions)
 
 
 class Mixture:

@@ -20,9 +20,9 @@ from lightning_dlrom.uq.tempering import Populations, temper
 KEPT_VALUES = 2**25
 MIN_KEPT, MAX_KEPT = 8, 500
 # Chains start in the posterior already, so their warm-up has only to tune β.
-TUNING_STEPS = 200
+TUNING_STEPS = 100
 # One step in so many is run first and thrown away.
-BURN_IN = 10
+BURN_IN = 20
 # Enough populations to estimate the variance between them to a third.
 POPULATIONS = 16
 # A particle for every two steps that the chains had. Fewer than the least lose modes; the most weigh one to 2%.
