@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.uq.laplace import Laplace
+
+Labels = NDArray[np.integer]
+"""The number of each draw's mode."""
 
 # The customary limits for R-hat and the effective sample size.
 MAX_RHAT = 1.05
@@ -42,7 +46,7 @@ class Sample:
         return self.rhat <= MAX_RHAT and self.ess >= MIN_ESS and self.doubt is None
 
 
-def diagnose(draws: Array, reference: Laplace, labels: Array | None = None) -> tuple[float, float]:
+def diagnose(draws: Array, reference: Laplace, labels: Labels | None = None) -> tuple[float, float]:
     """R-hat and effective sample size, by ArviZ.
 
     Args:
@@ -66,7 +70,7 @@ def diagnose(draws: Array, reference: Laplace, labels: Array | None = None) -> t
     return float(np.nan_to_num(rhat, nan=STUCK_RHAT, posinf=STUCK_RHAT)), float(np.nan_to_num(ess))
 
 
-def _memberships(labels: Array) -> Array:
+def _memberships(labels: Labels) -> Array:
     """Whether each draw is in each mode: for the heaviest modes, and for any that holds half of some chain."""
     counts = np.stack([np.bincount(chain, minlength=labels.max() + 1) for chain in labels])
     heaviest = np.argsort(-counts.sum(axis=0))[:WATCHED]

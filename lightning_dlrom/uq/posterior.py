@@ -11,7 +11,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.uq.chains import ExactChains
 from lightning_dlrom.uq.descent import Descent
-from lightning_dlrom.uq.diagnostics import Sample
+from lightning_dlrom.uq.diagnostics import Labels, Sample
 from lightning_dlrom.uq.discrepancy import MAX_MODES, Discrepancy
 from lightning_dlrom.uq.laplace import Laplace
 from lightning_dlrom.uq.likelihood import Forward, Likelihood, Residual, in_blocks, misfit, normal
@@ -73,7 +73,7 @@ class Posterior(Sample):
     laplace: Laplace
     likelihood: Likelihood
     modes: list[Mode]
-    labels: Array
+    labels: Labels
     counted: bool
     predict: Forward
 
@@ -250,7 +250,7 @@ def _sample_exactly(
     return found
 
 
-def _weigh(landscape: Landscape, draws: Tensor, subspace: _Subspace) -> tuple[list[Mode], Array]:
+def _weigh(landscape: Landscape, draws: Tensor, subspace: _Subspace) -> tuple[list[Mode], Labels]:
     """The modes that hold draws, the heaviest first, and each draw's place among them."""
     mode_of, labels = np.zeros_like(landscape.mode_of), np.zeros(draws.shape[:2], np.int64)
     if landscape.complete and landscape.n_modes > 1:

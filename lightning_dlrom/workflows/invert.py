@@ -178,7 +178,7 @@ def _posterior_arrays(posterior: Posterior, n_listed: int, reduced: ReducedMap, 
         gaussian.append(moments(mode.laplace.colour(torch.from_numpy(white)).numpy()))
     whole, whole_gaussian = (np.tensordot(weights, parts, axes=1) for parts in (drawn, gaussian))
     overall = {"mean": best + whole[0], "std": spread(*whole), "map": best, "laplace_std": spread(*whole_gaussian)}
-    by_mode = {
+    by_mode: dict[str, Any] = {
         "mode_means": [best + first for first, _ in drawn],
         "mode_stds": [spread(*pair) for pair in drawn],
         "mode_maps": reduced.inputs(np.array([mode.laplace.mean.numpy() for mode in posterior.modes])),
