@@ -62,7 +62,10 @@ def test_rough_kernels_keep_their_variance_and_roughness_on_large_meshes(monkeyp
     space = Space.p1(*plate_with_hole(0.03))
     exact = Exponential()(space.coordinates[:, None], space.coordinates[None])
     found = covariance_of(GaussianField(Exponential()).sampler(space))
+    # Conditioning on 30 neighbours drops long links: the worst of a million covariances is off by 0.036, as the
+    # manual says. The mean shows a fault that the maximum would hide.
     assert 1e-8 < np.abs(found - exact).max() < 0.04
+    assert np.abs(found - exact).mean() < 0.003
     assert found.diagonal() == pytest.approx(1, rel=0.01)
     a, b = space.cells[:, :2].T
     assert found[a, a] + found[b, b] - 2 * found[a, b] == pytest.approx(2 - 2 * exact[a, b], rel=0.01)
