@@ -22,6 +22,15 @@ def training_arrays(snapshots: Snapshots) -> tuple[Array, Array]:
     return snapshots.inputs.take(train), snapshots.outputs.take(train)
 
 
+def _targets(u: Array, amplitude: bool) -> tuple[Array, Predictor]:
+    """What a peer regresses, and the way back to u. With `amplitude` that is (u / ‖u‖, log ‖u‖), as in our models."""
+    sizes = np.linalg.norm(u, axis=1, keepdims=True)
+    if not amplitude or sizes.min() == 0:
+        unit = u.std()
+        return u / unit, lambda rows: unit * rows
+    return np.hstack([u / sizes, np.log(sizes)]), lambda rows: rows[:, :-1] * np.exp(rows[:, -1:])
+
+
 def _features(snapshots: Snapshots, mu: Array, rank: int, power: float) -> Predictor:
     """What a careful user would feed a kernel: logarithms of lognormal fields, equal units, principal components."""
     from sklearn.decomposition import PCA
@@ -37,7 +46,7 @@ def _features(snapshots: Snapshots, mu: Array, rank: int, power: float) -> Predi
 
 
 def kernel_ridge(
-    snapshots: Snapshots, seconds: float, rank: int, power: float, gamma: float, alpha: float
+    snapshots: Snapshots, seconds: float, rank: int, power: float, gamma: float, alpha: float, amplitude: bool
 ) -> Predictor:
     """scikit-learn's PCA and kernel ridge regression."""
     from sklearn.decomposition import PCA
@@ -48,41 +57,51 @@ def kernel_ridge(
         _features(snapshots, mu, rank, power),
         PCA(min(256, *u.shape), svd_solver="randomized", random_state=0),
     )
+    u, restore = _targets(u, amplitude)
     with warnings.catch_warnings(action="ignore"):
         model = KernelRidge(alpha=alpha, kernel="rbf", gamma=gamma).fit(features(mu), basis.fit_transform(u))
-    return lambda rows: basis.inverse_transform(model.predict(features(rows)))
+    return lambda rows: restore(basis.inverse_transform(model.predict(features(rows))))
 
 
-def _ezyrb(snapshots: Snapshots, rank: int, power: float, approximation: Any) -> Predictor:
+def _ezyrb(snapshots: Snapshots, rank: int, power: float, amplitude: bool, approximation: Any) -> Predictor:
     from ezyrb import POD, Database, ReducedOrderModel
 
     mu, u = training_arrays(snapshots)
-    features, unit = _features(snapshots, mu, rank, power), u.std()
+    features, (u, restore) = _features(snapshots, mu, rank, power), _targets(u, amplitude)
     reduction = POD("randomized_svd", rank=min(256, *u.shape)) if min(u.shape) > 500 else POD("svd", rank=-1)
     with warnings.catch_warnings(action="ignore"):
-        rom = ReducedOrderModel(Database(features(mu), u / unit), reduction, approximation).fit()
-    return lambda rows: unit * np.asarray(rom.predict(features(rows))).reshape(len(rows), -1)
+        rom = ReducedOrderModel(Database(features(mu), u), reduction, approximation).fit()
+    return lambda rows: restore(np.asarray(rom.predict(features(rows))).reshape(len(rows), -1))
 
 
-def ezyrb_rbf(snapshots: Snapshots, seconds: float, rank: int = 32, power: float = 0.0, **options: Any) -> Predictor:
+def ezyrb_rbf(
+    snapshots: Snapshots, seconds: float, rank: int = 32, power: float = 0.0, amplitude: bool = False, **options: Any
+) -> Predictor:
     """EZyRB's POD with radial basis functions."""
     from ezyrb import RBF
 
-    return _ezyrb(snapshots, rank, power, RBF(**options))
+    return _ezyrb(snapshots, rank, power, amplitude, RBF(**options))
 
 
 def ezyrb_gpr(
-    snapshots: Snapshots, seconds: float, rank: int, power: float, length: float, nu: float, noise: float
+    snapshots: Snapshots,
+    seconds: float,
+    rank: int,
+    power: float,
+    length: float,
+    nu: float,
+    noise: float,
+    amplitude: bool,
 ) -> Predictor:
     """EZyRB's POD with Gaussian process regression. The search sets the length: its own optimiser takes minutes."""
     from ezyrb import GPR
     from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
     kernel = Matern(length, "fixed", nu) + WhiteKernel(noise, "fixed")
-    return _ezyrb(snapshots, rank, power, GPR(kernel, optimization_restart=0))
+    return _ezyrb(snapshots, rank, power, amplitude, GPR(kernel, optimization_restart=0))
 
 
-def pymor(snapshots: Snapshots, seconds: float, rank: int, length: float, centres: int) -> Predictor:
+def pymor(snapshots: Snapshots, seconds: float, rank: int, length: float, centres: int, amplitude: bool) -> Predictor:
     """pyMOR's data-driven reductor on a POD basis, with its default greedy kernel regressor."""
     from pymor.algorithms.ml.vkoga import GaussianKernel, VKOGARegressor
     from pymor.core.logger import set_log_levels
@@ -92,17 +111,17 @@ def pymor(snapshots: Snapshots, seconds: float, rank: int, length: float, centre
 
     set_log_levels({"pymor": "ERROR"})
     mu, u = training_arrays(snapshots)
-    features, unit = _features(snapshots, mu, rank, 0.0), u.std()
+    features, (u, restore) = _features(snapshots, mu, rank, 0.0), _targets(u, amplitude)
     regressor = VKOGARegressor(GaussianKernel(length), max_centers=centres, tol=1e-10, reg=1e-10)
     reductor = DataDrivenPODReductor(
         [Mu(p=row) for row in features(mu)],
-        NumpyVectorSpace.from_numpy(u.T / unit),
+        NumpyVectorSpace.from_numpy(u.T),
         regressor,
         pod_params={"modes": 128},
     )
     rom = reductor.reduce()
-    return lambda rows: (
-        unit * np.array([reductor.reconstruct(rom.solve(Mu(p=p))).to_numpy()[:, 0] for p in features(rows)])
+    return lambda rows: restore(
+        np.array([reductor.reconstruct(rom.solve(Mu(p=p))).to_numpy()[:, 0] for p in features(rows)])
     )
 
 
@@ -142,7 +161,7 @@ def _grid(**choices: list[Any]) -> list[Setting]:
 
 
 # Kernel peers are searched by steps along these lists, from the middle of each; FNO over a list of settings.
-FEATURES = {"rank": [16, 32, 64, 128, 256], "power": [-0.15, 0.0, 0.15, 0.3, 0.5]}
+FEATURES = {"amplitude": [True, False], "rank": [16, 32, 64, 128, 256], "power": [-0.15, 0.0, 0.15, 0.3, 0.5]}
 CHOICES: dict[str, tuple[Callable[..., Predictor], dict[str, list[Any]]]] = {
     "POD + kernel ridge": (
         kernel_ridge,
@@ -165,7 +184,7 @@ CHOICES: dict[str, tuple[Callable[..., Predictor], dict[str, list[Any]]]] = {
         ezyrb_gpr,
         {"nu": [1.5, 2.5, np.inf], "length": [2, 3, 5, 8, 15, 30, 60], "noise": [1e-12, 1e-8, 1e-6, 1e-4], **FEATURES},
     ),
-    "pyMOR": (pymor, {"length": [2.0, 5.0, 12.0], "rank": [32, 128], "centres": [300]}),
+    "pyMOR": (pymor, {"length": [2.0, 5.0, 12.0], "rank": [32, 128], "centres": [300], "amplitude": [True, False]}),
 }
 FNO_SETTINGS = _grid(width=[12], modes=[12], batch=[4], lr=[1e-2, 3e-3]) + _grid(
     width=[24], modes=[24], batch=[8], lr=[1e-2]

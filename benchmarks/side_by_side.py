@@ -5,11 +5,12 @@ Our times include compression and all set-up. Only our rows that say so use a pr
 """
 
 import argparse
+import json
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -20,6 +21,7 @@ from benchmarks.common import PROBLEMS, RESULTS, configured, errors_of, seconds_
 from benchmarks.peers import CHOICES, FNO_SETTINGS, Setting, fno
 from lightning_dlrom import figures
 from lightning_dlrom.snapshots import Side, Snapshots
+from lightning_dlrom.storage import write_text
 
 # n is free, as the peers' ranks are, except on Darcy. These were chosen on the first seed's validation split.
 LATENT_DIMS = {"darcy": 16, "rough": 256, "burgers": 128, "elasticity": 96, "heat": 128, "two-phase": 256}
@@ -56,21 +58,23 @@ def searched(error: Callable[[Setting], float], choices: dict[str, list[Any]]) -
     return setting(best)
 
 
-def tune(snapshots: Snapshots, figure: str, seconds: float) -> dict[str, tuple[Callable[..., Any], Setting]]:
-    """Each peer with its best setting."""
+def tune(name: str, snapshots: Snapshots, seconds: float) -> dict[str, tuple[Callable[..., Any], Setting]]:
+    """Each peer with its best setting. The kernel peers' do not depend on time, and are kept for later runs."""
 
     def error(peer: Callable[..., Any], setting: Setting) -> float:
         try:
-            return errors_of(peer(snapshots, seconds / 2, **setting), snapshots, "val")[figure] or np.inf
+            return errors_of(peer(snapshots, seconds / 2, **setting), snapshots, "val")[PROBLEMS[name][1]] or np.inf
         except np.linalg.LinAlgError:
             return np.inf
 
-    tuned = {
-        name: (peer, searched(lambda s, p=peer: error(p, s), choices)) for name, (peer, choices) in CHOICES.items()
-    }
-    if snapshots.outputs.space.field().grid and len(snapshots.inputs.space.fields) == 1:
-        tuned["FNO"] = fno, min(FNO_SETTINGS, key=lambda setting: error(fno, setting))
-    print({name: setting for name, (_, setting) in tuned.items()}, flush=True)
+    kept = RESULTS / f"settings {name}.json"
+    if not kept.exists():
+        found = {label: searched(partial(error, peer), choices) for label, (peer, choices) in CHOICES.items()}
+        write_text(kept, json.dumps(found))
+    tuned = {label: (CHOICES[label][0], setting) for label, setting in json.loads(kept.read_text()).items()}
+    if seconds and snapshots.outputs.space.field().grid and len(snapshots.inputs.space.fields) == 1:
+        tuned["FNO"] = fno, min(FNO_SETTINGS, key=partial(error, fno))
+    print({label: setting for label, (_, setting) in tuned.items()}, flush=True)
     return tuned
 
 
@@ -99,7 +103,7 @@ def run(name: str, seconds: float, seeds: int) -> None:
             results[label].append([100 * errors_of(predict, snapshots)[figure], took, 1e6 * cost])
 
         if seed == 0:
-            tuned = tune(fresh(snapshots, False), figure, seconds)
+            tuned = tune(name, fresh(snapshots, False), seconds)
         for label, (peer, setting) in tuned.items():
             torch.manual_seed(seed)
             start = time.perf_counter()
