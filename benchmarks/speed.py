@@ -17,7 +17,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import configured, errors_of, seconds_of, show, timed_fit
 from benchmarks.side_by_side import fresh
 from lightning_dlrom import Run, load
-from lightning_dlrom.nn.soap import SOAP
+from lightning_dlrom.data.batches import SetBatch
+from lightning_dlrom.training.soap import SOAP
 
 
 def process(arguments: str) -> tuple[float, float]:
@@ -94,15 +95,15 @@ def step_seconds(line: str, steps: int = 1000) -> tuple[float, float, float, flo
     data.load()
     start = time.perf_counter()
     model.build(data)
-    tensors = model.encode(data.load(), "train")
+    count = len(model.encoded.split("train").y)
     prepared, size = time.perf_counter() - start, data.batch_size or model.plan.batch_size
     optimizer, start = SOAP(model.networks.parameters(), 1e-3), time.perf_counter()
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if model.plan.single_thread else threads)
     for _ in range(steps):
-        rows = torch.randint(len(tensors["y"]), (size,))
+        batch = SetBatch(data.load(), "train", torch.randint(count, (size,)).numpy(), torch.float32)
         optimizer.zero_grad()
-        model.loss_of({name: tensor[rows] for name, tensor in tensors.items()}).backward()
+        model.loss_of(batch).backward()
         optimizer.step()
     torch.set_num_threads(threads)
     bare = (time.perf_counter() - start) / steps
@@ -115,7 +116,7 @@ def step_seconds(line: str, steps: int = 1000) -> tuple[float, float, float, flo
         with run.open("fit"):
             run.trainer(model, run.folder / "last.ckpt").fit(model, data)
     step = timer.time_elapsed() / steps
-    return prepared, step, bare, step * (len(tensors["y"]) // size)
+    return prepared, step, bare, step * (count // size)
 
 
 def scaling() -> None:

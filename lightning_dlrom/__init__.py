@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_dlrom.callbacks.tails import EigenvalueTails as EigenvalueTails
     from lightning_dlrom.data.arrays import ArrayDataModule as ArrayDataModule
+    from lightning_dlrom.data.batches import Batch as Batch
     from lightning_dlrom.data.generated import ProblemDataModule as ProblemDataModule
     from lightning_dlrom.models.dlrom import DLROM as DLROM
     from lightning_dlrom.models.invertible import InvertibleOperator as InvertibleOperator
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `load` and the solver workers never pay for Lightning.
 _HOMES = {
     "ArrayDataModule": "data.arrays",
+    "Batch": "data.batches",
     "DLROM": "models.dlrom",
     "InvertibleOperator": "models.invertible",
     "Loss": "models.loss",

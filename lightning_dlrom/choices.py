@@ -1,7 +1,10 @@
 """The record of what a run decided for its user."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,10 @@ class Choice:
 
 Choices = dict[str, Choice]
 """Choices by name."""
+
+
+def announce(choices: Choices) -> None:
+    """Log a line for each choice."""
+    for name, choice in choices.items():
+        value = {True: "yes", False: "no"}[choice.value] if isinstance(choice.value, bool) else choice.value
+        log.info("%s: %s; %s (%s)", name.replace("_", " ").capitalize(), value, choice.reason, choice.option)

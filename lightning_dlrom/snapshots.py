@@ -1,9 +1,9 @@
 """A set of input and output snapshots, its splits, and its statistics on the training split."""
 
 import hashlib
+import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from fractions import Fraction
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -32,32 +32,6 @@ class Rows(Protocol):
 
     def __getitem__(self, indices: Any, /) -> Any:
         """The samples at increasing indices."""
-
-
-def split_by_index(indices: Indices, test: float, val: float, calibration: float) -> dict[Split, Indices]:
-    """Positions of each split within `indices`, for given shares of the whole.
-
-    A sample's split depends on its index alone, so a larger set extends the splits of a smaller one.
-
-    >>> {name: len(part) for name, part in split_by_index(np.arange(5000), 0.1, 0.05, 0.05).items()}
-    {'test': 500, 'val': 250, 'calibration': 250, 'train': 4000}
-    """
-    if min(test, val, calibration) < 0 or val == 0 or test + val + calibration >= 1:
-        raise InputError(
-            f"The test, validation and calibration fractions ({test}, {val}, {calibration}) must sum to less "
-            "than 1 and not be negative, and validation needs more than 0."
-        )
-    splits: dict[Split, Indices] = {}
-    left, counter, rest = np.arange(len(indices)), np.asarray(indices, np.int64), Fraction(1)
-    shares: list[tuple[Split, float, int]] = [("test", test, 1), ("val", val, 1), ("calibration", calibration, 4)]
-    for name, fraction, first in shares:
-        share = Fraction(fraction).limit_denominator(1000)
-        p, q = (share / rest).as_integer_ratio()
-        before, after = (-(-(counter - first + k).clip(0) * p // q) for k in (0, 1))
-        taken = after > before
-        splits[name] = left[taken]
-        left, counter, rest = left[~taken], (counter - before)[~taken], rest - share
-    return {**splits, "train": left}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,10 +113,14 @@ class Side:
         logged = [
             field.dofs.ravel() for field in self.space.fields.values() if _is_lognormal(block[:, field.dofs.ravel()])
         ]
-        if logged:
-            lowest = np.min([rows.min(axis=0) for rows in self.blocks("train")], axis=0)
-            logged = [dofs for dofs in logged if lowest[dofs].min() > 1e6 * TINY]
-        return replace(self, logged=np.concatenate(logged)) if logged else self
+        return self.in_logarithms(logged) if logged else self
+
+    def in_logarithms(self, parts: list[Indices] | None = None) -> "Side":
+        """This side with the logarithm of those fields, by their dofs, that are positive; by default of any."""
+        parts = parts or [field.dofs.ravel() for field in self.space.fields.values()]
+        lowest = np.min([rows.min(axis=0) for rows in self.blocks("train")], axis=0)
+        positive = [dofs for dofs in parts if lowest[dofs].min() > 1e6 * TINY]
+        return replace(self, logged=np.concatenate(positive)) if positive else self
 
     @cached_property
     def mean(self) -> Array:
@@ -234,6 +212,16 @@ class Side:
         scaling = sp.diags_array(weights * unit)
         return Frame(self.mean, unit, weights, sp.csr_array(scaling @ self.space.gram @ scaling))
 
+    def balance(self) -> tuple[Array, sp.csr_array]:
+        """Weights of the dofs that make all fields count equally, and the Gram matrix of ‖weights · v‖.
+
+        For one field they are 1, so the norm is the space's own.
+        """
+        if len(self.space.fields) == 1:
+            return np.ones(self.space.size), self.space.gram
+        scaling = sp.diags_array(self.frame.weights)
+        return self.frame.weights, sp.csr_array(scaling @ self.space.gram @ scaling)
+
 
 @dataclass(eq=False)
 class Snapshots:
@@ -274,8 +262,31 @@ class Snapshots:
 
     def blocks(self, split: Split, augmented: bool = False) -> Iterator[tuple[Array, Array]]:
         """A pass over the pairs of a split, as flat float64 rows."""
-        size = max(16, BLOCK_VALUES // max(self.inputs.space.size, self.outputs.space.size))
+        size = self.block_size
         return zip(self.inputs.blocks(split, augmented, size), self.outputs.blocks(split, augmented, size), strict=True)
+
+    @property
+    def block_size(self) -> int:
+        """How many pairs are held in memory at a time."""
+        return max(16, BLOCK_VALUES // max(self.inputs.space.size, self.outputs.space.size))
+
+    def rows_of(self, side: Side, split: Split, positions: Indices) -> Array:
+        """The inputs or outputs at any positions in a pass of `blocks`, which for training is augmented."""
+        symmetries = side.symmetries if split == "train" else []
+        block, within = np.divmod(positions, self.block_size * (1 + len(symmetries)))
+        first = block * self.block_size
+        image, offset = np.divmod(within, np.minimum(self.block_size, self.count(split) - first))
+        indices, order = np.unique(side.splits[split][first + offset], return_inverse=True)
+        rows = side.take(indices)[order]
+        for number in np.unique(image[image > 0]):
+            rows[image == number] = symmetries[number - 1](rows[image == number])
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `ddp_spawn` pickles the data for its own workers, and symmetries are closures.
+        import cloudpickle
+
+        return _from_pickle, (cloudpickle.dumps({key.name: getattr(self, key.name) for key in fields(self)}),)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -288,6 +299,24 @@ class Snapshots:
             "train": hashlib.sha256(train.astype(np.int64).tobytes()).hexdigest()[:16],
             "sketches": [sketch(side.take(some) - side.take(some[:1])) + sketch(side.mean) for side in sides],
         }
+
+    def checked_against(self, identity: dict[str, Any]) -> "Snapshots":
+        """This set, if it is the one with that `identity`. Raises otherwise."""
+        ours = self.identity
+        if ours["spaces"] != identity["spaces"]:
+            other = "another mesh"
+        elif ours["train"] != identity["train"] or not all(map(same_sketches, ours["sketches"], identity["sketches"])):
+            other = "other snapshots"
+        else:
+            return self
+        raise InputError(
+            f"The model or checkpoint was trained on {other}. Give it the data options of its own run "
+            "(its config.yaml has them), or start a new fit."
+        )
+
+
+def _from_pickle(content: bytes) -> Snapshots:
+    return Snapshots(**pickle.loads(content))
 
 
 def _is_lognormal(values: Array) -> bool:

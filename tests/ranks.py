@@ -63,8 +63,8 @@ def main(ranks):
         trainer.fit(model, data, ckpt_path=f"{ranks}/fsdp.ckpt" if resumed else None)
         tester = Run(f"{ranks}", {**options, "strategy": "auto" if ranks == 1 else "ddp"}, "disabled").trainer()
         results[name] = {
-            "last": torch.load(checkpoint, weights_only=True)["dlrom"]["networks"],
-            "held": model.state_dict(),
+            "last": torch.load(checkpoint, weights_only=True)["callbacks"]["BestWeights"]["last"],
+            "held": {key: x for key, x in model.state_dict().items() if not key.startswith("description")},
             "metrics": {**tester.test(model, data, verbose=False)[0], **tester.validate(model, data, verbose=False)[0]},
             "prediction": model.surrogate()(torch.from_numpy(u[:2]), check=False),
         }

@@ -42,7 +42,9 @@ def one_set_of_files():
     return read_json(metrics)
 
 
-@pytest.mark.parametrize("options", ["--trainer.strategy ddp", "--trainer.strategy fsdp --preset paper"])
+@pytest.mark.parametrize(
+    "options", ["--trainer.strategy ddp", "--trainer.strategy ddp_spawn", "--trainer.strategy fsdp --preset paper"]
+)
 def test_the_command_line_on_two_devices(options):
     command(f"-m recipes.darcy fit {SMALL_DARCY} --trainer.max_steps 120 --trainer.devices 2 {options}", env=LOOPBACK)
     assert one_set_of_files()["errors"]["rom"]["normalized"] < (0.5 if "paper" in options else 0.02)
@@ -63,3 +65,12 @@ def test_torchrun_as_two_nodes():
     for node in [start(f"{launch} {rank} {fit}", env=LOOPBACK) for rank in (0, 1)]:
         finish(node)
     assert one_set_of_files()["errors"]["rom"]["normalized"] < 0.05
+
+
+def test_spawned_and_forked_ranks_hand_back_the_whole_result():
+    strategies = ("ddp", "ddp_spawn", "ddp_notebook")
+    for name in strategies:
+        command(f"-m tests.spawned {name}", env=LOOPBACK)
+    expected, *others = (torch.load(f"{name}.pt", weights_only=True) for name in strategies)
+    assert expected["kernel"]
+    torch.testing.assert_close(others, [expected] * 2, rtol=0, atol=0)

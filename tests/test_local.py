@@ -36,8 +36,8 @@ def test_a_local_map_is_chosen_for_rough_inputs_and_learns_what_a_dense_one_cann
     mu = np.random.default_rng(0).normal(size=(150, 64))
     data = ArrayDataModule(mu[:, :, None], np.tanh(mu) * np.roll(mu, 1, axis=1), inputs_axis=0)
     data.spaces = [Space.grid(64)] * 2
-    assert LocalMap.suited_to(data.load()) is not None
     local, dense = (trained(DLROM(64, Compressed(local=choice)), data, 150) for choice in ("auto", None))
+    assert local.choices["reduced_map"].value == "local"
     assert errors(local, data)["rom"]["relative"] < 0.4 * errors(dense, data)["rom"]["relative"]
 
 
@@ -52,8 +52,11 @@ def test_spectral_layers_use_the_discrete_sine_and_cosine_transforms(grid):
 
 def test_a_spectral_map_is_chosen_for_rough_fields_at_large_n_and_beats_a_dense_one():
     data = darcy_data(Darcy(25, Exponential()), 600, symmetries=False)
-    assert LocalMap.suited_to(data.load()) is None
+    small = DLROM(16)
+    small.build(data)
+    assert small.choices["reduced_map"].value == "dense"
     local, dense = (trained(DLROM(160, Compressed(local=choice, kernel=False)), data, 300) for choice in ("auto", None))
+    assert local.choices["reduced_map"].value == "local"
     assert errors(local, data)["rom"]["relative"] < 0.8 * errors(dense, data)["rom"]["relative"]
 
 
@@ -63,8 +66,8 @@ def test_pooling_averages_the_input_and_spreads_the_output(darcy):
     whole = DLROM(4, Compressed(local=LocalMap()))
     whole.build(darcy)
     mu, coarse = torch.from_numpy(darcy.load().inputs.rows[:3]), torch.randn(3, 1, 5, 5)
-    expected = nn.functional.avg_pool2d(whole.codec.reader(mu).reshape(3, 1, 9, 9), 2, ceil_mode=True)
-    torch.testing.assert_close(model.codec.reader(mu), expected.flatten(1))
+    expected = nn.functional.avg_pool2d(whole.codec.from_input(mu).reshape(3, 1, 9, 9), 2, ceil_mode=True)
+    torch.testing.assert_close(model.codec.from_input(mu), expected.flatten(1))
     fine = nn.functional.interpolate(coarse, scale_factor=2)[..., :9, :9]
     found, expected = (m.networks.reduced_map[1](x.flatten(1)) for m, x in ((model, coarse), (whole, fine)))
     torch.testing.assert_close(found, expected)

@@ -15,9 +15,9 @@ from lightning_dlrom.metrics import FieldErrors
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.gpr import PODGPR
 from lightning_dlrom.nn.bases import SquaredNorm
-from lightning_dlrom.nn.soap import SOAP
 from lightning_dlrom.nn.sparse import MeshInformed
 from lightning_dlrom.spaces.neighbours import within
+from lightning_dlrom.training.soap import SOAP
 from tests.helpers import QUIET, bump_data, bumps, darcy_data, trained
 
 
@@ -45,9 +45,9 @@ def test_the_compressed_loss_equals_the_full_space_loss(darcy, relative, offset)
     codec, networks = small.codec, small.networks
     full = DLROM(
         loss=loss,
-        encoder=nn.Sequential(codec.packer, networks.encoder),
-        decoder=nn.Sequential(networks.decoder, codec.writer),
-        reduced_map=nn.Sequential(codec.reader, networks.reduced_map),
+        encoder=nn.Sequential(codec.from_solution, networks.encoder),
+        decoder=nn.Sequential(networks.decoder, codec.to_solution),
+        reduced_map=nn.Sequential(codec.from_input, networks.reduced_map),
     )
     full.build(data, "64-true")
 
@@ -60,7 +60,7 @@ def test_the_compressed_loss_equals_the_full_space_loss(darcy, relative, offset)
     latent = (full.networks.encoder(u) - full.networks.reduced_map(mu)).square().sum(dim=1).mean()
     expected = (0.3 * terms[0] + 0.7 * terms[1] + 0.2 * latent).item()
     for model in (small, full):
-        assert model.loss_of(model.encode(data.load(), "train")).item() == pytest.approx(expected, rel=1e-9)
+        assert model.loss_of((mu, u)).item() == pytest.approx(expected, rel=1e-9)
 
 
 def test_the_sparse_norm_has_the_right_gradient(darcy):
@@ -156,13 +156,13 @@ def test_soap_outruns_adam_on_an_ill_conditioned_problem():
     for kind in (SOAP, torch.optim.Adam):
         weight = nn.Parameter(torch.zeros(5, 12))
         optimizer = kind([weight], lr=0.1)
-        for step in range(400):
-            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 400)
+        for step in range(1000):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 1000)
             optimizer.zero_grad()
             (x @ (weight - target).T).square().mean().backward()
             optimizer.step()
         found.append(float((weight.detach() - target).norm()))
-    assert found[0] < 0.3 * found[1]
+    assert found[0] < 0.05 * found[1]
 
 
 @given(st.integers(0, 100), st.integers(1, 3))
@@ -214,7 +214,7 @@ def test_other_precisions_train_and_report_true_errors(darcy, precision):
     found = errors(model, darcy)
     assert logged["test/rom/relative"] == pytest.approx(found["rom"]["relative"], rel=1e-6)
     assert found["rom"]["relative"] < 1.3 * found["pod"]["relative"]
-    assert model.codec.writer.weight.dtype == (torch.float64 if precision == "64-true" else torch.float32)
+    assert model.codec.to_solution.weight.dtype == (torch.float64 if precision == "64-true" else torch.float32)
 
 
 def test_a_model_refuses_other_data(darcy):

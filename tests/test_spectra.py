@@ -4,7 +4,8 @@ import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_dlrom.snapshots import Side, split_by_index
+from lightning_dlrom.data.splits import split_by_index
+from lightning_dlrom.snapshots import Side
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.spaces.meshes import unit_square
 from lightning_dlrom.spectra import pod

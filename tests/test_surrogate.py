@@ -188,7 +188,7 @@ def make(kind, darcy):
     mu, u = bumps()
     if kind == "corrected":
         model = trained(DLROM(40), darcy, 10)
-        assert isinstance(model.finish.correction, BilinearKernelSum)
+        assert isinstance(model.finish.kernel, BilinearKernelSum)
         return model.surrogate(), darcy.load().inputs.rows
     if kind in ("dense", "local", "spectral", "paper", "moved"):
         mu = darcy.load().inputs.rows
@@ -289,4 +289,4 @@ def test_training_goes_on_from_a_version_1_checkpoint():
     folder, model = ROOT / "tests/fixtures/v1", DLROM()
     trainer = Trainer(max_steps=25, **QUIET)
     trainer.fit(model, ArrayDataModule(snapshots=folder / "snapshots"), ckpt_path=folder / "last.ckpt")
-    assert (model.batches_seen, model.latent_dim, model.finish) == (25, 2, None)
+    assert (model.steps_taken, model.latent_dim) == (25, 2)

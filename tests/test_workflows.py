@@ -105,23 +105,24 @@ def test_options_win_over_presets_and_presets_over_defaults(capsys):
 
 
 @pytest.mark.parametrize(
-    ("problem", "options"),
+    ("problem", "options", "limit"),
+    # Each limit is about a third above what 60 steps reach, and well below the untrained model's error.
     [
-        (Burgers, ""),
-        (Burgers, "--preset paper"),
-        (Burgers, "--preset paper --model.loss.two_stage 0.5"),
-        (Burgers, "--preset paper --model.loss.autoencoder 0"),
-        (Darcy, "--preset paper --preset rough --problem.cells 10"),
-        (Darcy, "--preset fno --problem.cells 10 --model.latent_dim auto"),
-        (Inclusion, "--problem.cells 20 --data.backend embedded"),
+        (Burgers, "", 0.25),
+        (Burgers, "--preset paper", 0.52),
+        (Burgers, "--preset paper --model.loss.two_stage 0.5", 0.85),  # φ gets only 30 steps; it starts at 0.92
+        (Burgers, "--preset paper --model.loss.autoencoder 0", 0.6),
+        (Darcy, "--preset paper --preset rough --problem.cells 10", 0.63),
+        (Darcy, "--preset fno --problem.cells 10 --model.latent_dim auto", 0.12),
+        (Inclusion, "--problem.cells 20 --data.backend embedded", 0.18),
     ],
 )
-def test_recipes_and_presets_train(problem, options):
+def test_recipes_and_presets_train(problem, options, limit):
     arguments = f"fit --run_dir run --data.n_snapshots 80 --data.workers 1 --trainer.max_steps 60 {options}"
     cli(arguments + " --data.backend embedded" * (problem is Darcy), problem, problem.__name__.lower())
     errors = read_json("run/metrics.json")["errors"]
     assert all(value is not None for figures in errors.values() for value in figures.values())
-    assert errors["rom"]["normalized"] < 0.95
+    assert errors["rom"]["normalized"] < limit
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,21 @@ from typing import Literal
 
 import numpy as np
 
+from lightning_dlrom.assessment.errors import field_norms
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.snapshots import Side, Snapshots
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.metrics import ROUND_OFF
+from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
+from lightning_dlrom.snapshots import USUAL_RANK, Side, Snapshots
+from lightning_dlrom.spaces import Array, Indices
 from lightning_dlrom.spectra import Spectrum, slope
 
 Measure = Literal["normalized", "centered"]
 
-MAX_LATENT = 512
-SLOPE_RANGE = 6
-BOUND_SAMPLES = 64
+MAX_LATENT = 512  # a larger POD takes minutes on a large mesh
+SLOPE_RANGE = 6  # as in the paper's Figures 2 and 3
+BOUND_SAMPLES = 64  # solves for each n, which give the measured bound to about a tenth
+# Conventions: more modes no longer help within 5% of the least error, and a fifth fewer latent numbers is a gain.
+NEAR_LEAST, WORTH_NONLINEAR = 1.05, 0.8
 # Training does not find the best autoencoder, so the measured bound on that one must clear T by this factor.
 MARGIN = 1.5
 
@@ -30,7 +35,7 @@ class Tails:
     output_slope: float | None
 
     @classmethod
-    def of(cls, snapshots: Snapshots, rank: int = 64) -> "Tails":
+    def of(cls, snapshots: Snapshots, rank: int = USUAL_RANK) -> "Tails":
         """From the training split."""
         tails = [side.spectrum(rank).tails[1:] for side in (snapshots.inputs, snapshots.outputs)]
         return cls(tails[0], tails[1], slope(tails[0][:SLOPE_RANGE]), slope(tails[1][:SLOPE_RANGE]))
@@ -48,7 +53,7 @@ class Advice:
         bound: Which bound gives `latent_dim`.
         guaranteed: Whether that bound holds for the trained autoencoder, not only the best possible.
         candidates: The smallest sufficient n by each bound; None where a bound does not reach T.
-        held_out_errors: The error of projecting held-out outputs on n = 1, 2, … POD modes.
+        held_out_errors: The error of projecting held-out outputs on n = 1, 2, … modes, in their worst field.
         measured_bound: E‖G(μ) − G(μₙ)‖ by n, in the same measure, where there is a solver.
         tails: The eigenvalue tails.
         input_sup_tail: ‖Σ_{i>n} λᵢφᵢ²‖_∞^½ for n = 1, 2, …
@@ -89,7 +94,7 @@ def advise(
     """
     if not 0 < tolerance < 1:
         raise InputError(f"The tolerance is a fraction between 0 and 1, such as 0.01 for 1%, not {tolerance}.")
-    for rank in (64, MAX_LATENT):
+    for rank in (USUAL_RANK, MAX_LATENT):
         errors, margins = _held_out_errors(snapshots.outputs, rank, measure)
         enough = np.flatnonzero(errors + margins <= tolerance)
         if len(enough):
@@ -108,8 +113,8 @@ def advise(
     reached = {name: n for name, n in candidates.items() if n is not None}
     bound = min(reached, key=reached.__getitem__, default="output tail")
     # Failing T, go as far as more modes still help.
-    latent_dim = reached.get(bound, int(np.argmax(errors <= 1.05 * errors[-1])) + 1)
-    spectrum = snapshots.inputs.spectrum(64)
+    latent_dim = reached.get(bound, int(np.argmax(errors <= NEAR_LEAST * errors[-1])) + 1)
+    spectrum = snapshots.inputs.spectrum(USUAL_RANK)
     return Advice(
         latent_dim=latent_dim,
         tolerance=tolerance,
@@ -128,21 +133,54 @@ def advise(
 
 
 def _held_out_errors(outputs: Side, rank: int, measure: Measure) -> tuple[Array, Array]:
-    """Projection errors of validation outputs for n = 1, 2, …, and their standard errors."""
-    centered = measure == "centered"
-    spectrum, frame = outputs.spectrum(rank, scaled=centered), outputs.frame
-    squares = []
-    for block in outputs.blocks("val"):
-        rows = (block - frame.offset) / frame.unit if centered else block
-        coefficients = spectrum.coefficients(rows)
-        rest = rows - coefficients @ spectrum.modes.T
-        squares.append(np.column_stack([coefficients**2, np.einsum("ij,ji->i", rest, spectrum.gram @ rest.T)]))
-    # Summed from the small end, so that nothing cancels.
-    norms = np.sqrt(np.cumsum(np.concatenate(squares).clip(0)[:, ::-1], axis=1)[:, ::-1])
-    size = norms[:, :1].mean() or 1.0
-    tails = norms[:, 1:] if spectrum.rank else norms
-    errors = tails.mean(axis=0) / size
-    return errors, (tails - errors * norms[:, :1]).std(axis=0) / (size * np.sqrt(len(norms)))
+    """Errors of projecting validation solutions on n = 1, 2, … modes, and their standard errors.
+
+    The basis is the one that the default autoencoder starts from. For several fields, each error is the worst one's.
+    """
+    basis = Basis.fit(outputs, rank, centred=is_best_centred(outputs, has_amplitude(outputs)))
+    fields = [field.dofs.ravel() for field in outputs.space.fields.values()]
+    lost = np.concatenate([_lost(basis, block, fields) for block in outputs.blocks("val")], axis=1)
+    sizes = np.concatenate([_sizes(outputs, block, measure) for block in outputs.blocks("val")]).T[..., None]
+    sizes *= outputs.frame.weights[[dofs[0] for dofs in fields], None, None]  # The same norm as `lost`.
+    mean_size = np.where(sizes.any(axis=1), sizes.mean(axis=1), np.inf)
+    errors = lost.mean(axis=1) / mean_size
+    margins = (lost - errors[:, None] * sizes).std(axis=1) / (mean_size * np.sqrt(lost.shape[1]))
+    worst = (errors + margins).argmax(axis=0), np.arange(basis.rank)
+    return errors[worst], margins[worst]
+
+
+def _lost(basis: Basis, rows: Array, fields: list[Indices]) -> Array:
+    """‖u − Pₙu‖ in the frame's norm, by field, sample and n = 1, 2, …
+
+    With u − Pₙu = r + Σ_{i>n} yᵢφᵢ, its square is ‖r‖² + Σ_{i>n} yᵢ (2⟨r, φᵢ⟩ + yᵢ‖φᵢ‖² + 2 Σ_{j>i} yⱼ⟨φᵢ, φⱼ⟩).
+    The modes are orthonormal only over all fields together, so no term vanishes within one.
+    """
+    frame, modes = basis.frame, basis.spectrum.modes
+    scaled = (rows - frame.offset) / frame.unit
+    y = basis.spectrum.coefficients(scaled)
+    rest = scaled - y @ modes.T
+    weighted_rest, found = (frame.gram @ rest.T).T, []
+    for dofs in fields:
+        terms = y**2
+        if len(fields) > 1:
+            overlaps = modes[dofs].T @ (frame.gram[dofs] @ modes)
+            terms = y * (
+                2 * weighted_rest[:, dofs] @ modes[dofs]
+                + y @ (overlaps * (2 * np.tri(len(overlaps)) - np.eye(len(overlaps))))
+            )
+        beyond_all = (rest[:, dofs] * weighted_rest[:, dofs]).sum(axis=1)
+        # Summed from the small end, so that little cancels.
+        found.append(np.cumsum(np.column_stack([terms[:, 1:], beyond_all])[:, ::-1], axis=1)[:, ::-1])
+    return np.sqrt(np.clip(found, 0, None))
+
+
+def _sizes(outputs: Side, rows: Array, measure: Measure) -> Array:
+    """What a measure divides by, for each sample and field: ‖u‖ or ‖u − ū‖. Round-off in a constant counts as 0."""
+    norms = field_norms(outputs.space, rows)
+    if measure == "normalized":
+        return norms
+    deviations = field_norms(outputs.space, rows - outputs.mean)
+    return np.where(deviations > ROUND_OFF * norms, deviations, 0.0)
 
 
 def _measured_bound(
@@ -152,18 +190,16 @@ def _measured_bound(
     inputs, outputs = snapshots.inputs.unskewed, snapshots.outputs
     held_out = inputs.splits["val"][:BOUND_SAMPLES]
     mu, u, frame = inputs.warp(inputs.take(held_out)), outputs.take(held_out), inputs.frame
-    spectrum = inputs.spectrum(max(largest, 64), scaled=True)
-    norm = (
-        (lambda rows: outputs.space.norm(rows * outputs.frame.weights)) if measure == "centered" else outputs.space.norm
-    )
-    size = norm(u - outputs.mean if measure == "centered" else u).mean() or 1.0
+    spectrum = inputs.spectrum(max(largest, USUAL_RANK), scaled=True)
+    sizes = _sizes(outputs, u, measure).mean(axis=0)
     found: dict[int, float] = {}
     low, high = 0, largest + 1
     while high - low > 1:
         n = (low + high) // 2 if found else largest
         truncated = frame.offset + frame.unit * spectrum.truncated(n).project((mu - frame.offset) / frame.unit)
         # A truncation can leave the law's range, so keep it within what the solver has been shown to take.
-        error = norm(u - solve(inputs.warp(truncated.clip(mu.min(), mu.max()), inverse=True))).mean() / size
+        solved = solve(inputs.warp(truncated.clip(mu.min(), mu.max()), inverse=True))
+        error = (field_norms(outputs.space, u - solved).mean(axis=0) / np.where(sizes > 0, sizes, np.inf)).max()
         if not np.isfinite(error):
             break
         found[n] = float(error)
@@ -192,14 +228,14 @@ def _notes(snapshots: Snapshots, candidates: dict[str, int | None], bound: str, 
     else:
         notes.append(
             f"Guaranteed, up to sampling error on {snapshots.count('val')} held-out snapshots: n = {linear} by the "
-            "output tail, because the autoencoder starts as that POD projection."
+            "output tail, because the default autoencoder is never worse on them than that POD projection."
         )
     if bound != "output tail":
         notes.append(
             f"Not guaranteed: n = {n} by the {bound}. It bounds the best possible autoencoder, which "
             "training may not find."
         )
-    if bound != "output tail" and (linear is None or n <= 0.8 * linear):
+    if bound != "output tail" and (linear is None or n <= WORTH_NONLINEAR * linear):
         needs = "more than these snapshots give" if linear is None else linear
         notes.append(f"A nonlinear decoder is worth it: it needs n = {n} where a linear one needs {needs}.")
     elif linear is not None:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from lightning_dlrom.metrics import FieldErrors
+from lightning_dlrom.reduction import some_vanish
 from lightning_dlrom.snapshots import Side, Snapshots, Split
 from lightning_dlrom.spaces import Array, Space
 
@@ -18,6 +19,8 @@ Approximation = Callable[[Array, Array], Array]
 Figures = dict[str, float | None]
 
 RATIOS = ("relative", "normalized", "centered")
+# What float32 cannot tell apart: errors that differ by this share, and `centered` errors below this.
+ROUND_OFF_SHARE, ROUND_OFF_ERROR = 1e-3, 1e-5
 
 
 def on_arrays(network: Callable[[torch.Tensor], torch.Tensor], device: Any = "cpu") -> Callable[[Array], Array]:
@@ -107,3 +110,15 @@ def measure_fields(
 ) -> dict[str, dict[str, Figures]]:
     """The four error figures by approximation and field."""
     return {name: tally.by_field() for name, tally in tallies(snapshots, split, approximations).items()}
+
+
+def is_worse(snapshots: Snapshots, ours: Approximation, rival: Approximation) -> bool:
+    """Whether a map has a larger validation error than a rival, by more than the round-off of float32.
+
+    Both `normalized` and `relative` count; the latter only where no solution vanishes, which makes it erratic.
+    """
+    found, other = measure(snapshots, "val", {"ours": ours, "rival": rival}).values()
+    if (found["centered"] or 0.0) <= ROUND_OFF_ERROR:
+        return False
+    keys = ["normalized"] if some_vanish(snapshots.outputs) else ["normalized", "relative"]
+    return any((found[key] or 0.0) > (1 + ROUND_OFF_SHARE) * (other[key] or 0.0) for key in keys)

@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lightning_dlrom.errors import Interrupted
-from lightning_dlrom.surrogate.forward import save_tensors
+from lightning_dlrom.surrogate.saving import save_tensors
 
 LONG_EPOCH_SECONDS = 10.0
 
@@ -71,6 +71,5 @@ class LastCheckpoint(Checkpoint):
 
     def _save(self, trainer: Trainer, pl_module: Any) -> None:
         start = time.monotonic()
-        pl_module.check_weights()
         trainer.save_checkpoint(self.path, weights_only=False)
         self._due = time.monotonic() + max(self.seconds, 50 * (time.monotonic() - start))

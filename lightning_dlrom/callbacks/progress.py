@@ -6,13 +6,16 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from tqdm.auto import tqdm
 
+from lightning_dlrom.training.schedule import share_done
+
 
 class Progress(ProgressBar):
     """Shows the share of the steps or time that is done, and the last validation error."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._enabled, self._bar = True, tqdm(disable=True)
+        self._enabled = True
+        self._bar: Any = None
 
     def disable(self) -> None:
         self._enabled = False
@@ -25,17 +28,23 @@ class Progress(ProgressBar):
         self._bar = tqdm(desc="Training", total=1.0, bar_format=layout, mininterval=0.5, disable=not self._enabled)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
-        if pl_module.batches_seen % 10 == 0:
-            self._bar.update(max(0.0, min(pl_module.progress, 0.999) - self._bar.n))
+        if self._bar is not None and trainer.global_step % 10 == 0:
+            done = share_done(trainer, trainer.global_step, agreed=False)
+            self._bar.update(max(0.0, min(done, 0.999) - self._bar.n))
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         error = next((x for key, x in trainer.callback_metrics.items() if key.endswith("/normalized")), None)
-        if error is not None:
+        if self._bar is not None and error is not None:
             self._bar.set_postfix_str(f"step {trainer.global_step}, validation error {float(error):.3%}", refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._bar.n = 1.0
-        self._bar.close()
+        self._close()
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
-        self._bar.close()
+        self._close()
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None  # A bar cannot be copied, nor sent to another process.

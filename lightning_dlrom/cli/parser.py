@@ -17,7 +17,7 @@ from lightning_dlrom.cli.imports import imports_limited
 from lightning_dlrom.data.arrays import ArrayDataModule
 from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import CHECKPOINT
+from lightning_dlrom.models.checkpoints import CHECKPOINT
 from lightning_dlrom.storage import Protection, map_leaves, reading
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.run import TRAINER_DEFAULTS, Run

@@ -1,26 +1,29 @@
 """What all DataModules share."""
 
+import itertools
 import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+import torch
 from pytorch_lightning import LightningDataModule
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
-from lightning_dlrom.data.batches import Batch, EvaluationBatches, TrainingBatches
+from lightning_dlrom.choices import announce
+from lightning_dlrom.data.batches import EvaluationBatches, TrainingBatches
 from lightning_dlrom.data.failures import describe, without
 from lightning_dlrom.data.screening import find_faults
 from lightning_dlrom.data.splits import BOUND_FROM, Splits, split_by_index, with_enough_calibration
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.namespace import PytorchLightningOnly
-from lightning_dlrom.snapshots import BLOCK_VALUES, Snapshots, Split
+from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Indices
 
 
 class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
-    """Serves a set of snapshots to a model of this library, which says how to encode them.
+    """Serves a set of snapshots as batches of pairs (μ, u). A new source of snapshots defines `_load`.
 
     Args:
         batch_size: Samples in a training batch on each device; by default the model's choice.
@@ -33,6 +36,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         keep_outliers: Take snapshots that look blank, blown up or like noise to be sound.
 
     Attributes:
+        default_batch_size: What holds without `batch_size`. A fit sets it to suit its model.
         seconds: How long it took to generate or read the snapshots.
     """
 
@@ -58,7 +62,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             calibration_fraction,
         )
         self.keep_outliers = keep_outliers
-        self.seconds = 0.0
+        self.default_batch_size, self.seconds = 128, 0.0
         self._loaded: Snapshots | None = None
         self._as_checkpoint_2 = False
         # What messages call the rows of a generated set, whose failed solves leave gaps.
@@ -75,6 +79,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             snapshots = self._load()
             self._loaded = snapshots if self.keep_outliers or self._as_checkpoint_2 else self._screened(snapshots)
             self.seconds = time.perf_counter() - start
+            announce(self._loaded.choices)
         return self._loaded
 
     def read_as_checkpoint_2(self) -> None:
@@ -103,6 +108,18 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         """Whether a set of so many independent cases must hold out enough of them for a finite 95% bound."""
         return cases >= BOUND_FROM and self.calibration_fraction is None and not self._as_checkpoint_2
 
+    def load_as(self, identity: dict[str, Any] | None) -> Snapshots:
+        """The snapshots, which must be those of a model's `identity` if it has one."""
+        if identity is None:
+            return self.load()
+        try:
+            return self.load().checked_against(identity)
+        except InputError:
+            if not identity.get("read_as_checkpoint_2"):
+                raise
+        self.read_as_checkpoint_2()
+        return self.load().checked_against(identity)
+
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""
         return nullcontext()
@@ -125,39 +142,31 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         self.load()
 
     def train_dataloader(self) -> TrainingBatches:
-        model, size = self._model, self.batch_size or self._model.plan.batch_size
-        return TrainingBatches(self._encoded("train"), size, self.seed, lambda: model.batches_seen, *self._ranks)
+        """Shuffled batches of the training split and its symmetric images."""
+        trainer = self.trainer
+        position = itertools.count().__next__ if trainer is None else lambda: trainer.fit_loop.total_batch_idx + 1
+        size = self.batch_size or self.default_batch_size
+        return TrainingBatches(self.load(), size, self._dtype, self.seed, position, *self._ranks)
 
     def val_dataloader(self) -> EvaluationBatches:
-        tensors = self._encoded("val")
-
-        def fetch(rows: Any) -> Batch:
-            return {name: tensor[rows] for name, tensor in tensors.items()}
-
-        return EvaluationBatches(fetch, self.load().count("val"), 4 * self._model.plan.batch_size, *self._ranks)
+        """The validation split, in order."""
+        # During a fit no field is read, so a batch can be large on any mesh.
+        fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        size = 4 * self.default_batch_size if fitting else self.load().block_size
+        return EvaluationBatches(self.load(), "val", size, self._dtype, *self._ranks)
 
     def test_dataloader(self) -> EvaluationBatches:
-        """Pairs of flat NumPy rows in physical units, since tests are in full space and float64."""
-        sides = self.load().inputs, self.load().outputs
-        indices = sides[0].splits["test"]
-        size = max(16, BLOCK_VALUES // max(side.space.size for side in sides))
-        return EvaluationBatches(
-            lambda rows: [side.take(indices[rows]) for side in sides], len(indices), size, *self._ranks
-        )
+        """The test split, in order."""
+        return EvaluationBatches(self.load(), "test", self.load().block_size, self._dtype, *self._ranks)
 
     def predict_dataloader(self) -> EvaluationBatches:
+        """The test split, in order."""
         return self.test_dataloader()
 
-    def _encoded(self, split: Split) -> Batch:
-        device = self._model.trainer.strategy.root_device
-        return {name: tensor.to(device) for name, tensor in self._model.encode(self.load(), split).items()}
-
     @property
-    def _model(self) -> Any:
-        if self.trainer is None:
-            raise InputError("The model decides how snapshots are encoded: pass this to Trainer.fit as its datamodule.")
-        return self.trainer.lightning_module
+    def _dtype(self) -> torch.dtype:
+        return torch.float64 if self.trainer is not None and self.trainer.precision == "64-true" else torch.float32
 
     @property
     def _ranks(self) -> tuple[int, int]:
-        return self._model.trainer.global_rank, self._model.trainer.world_size
+        return (0, 1) if self.trainer is None else (self.trainer.global_rank, self.trainer.world_size)

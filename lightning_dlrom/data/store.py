@@ -143,7 +143,7 @@ class Store:
         """Start an empty set."""
         import torch
 
-        from lightning_dlrom.nn.frozen import freeze
+        from lightning_dlrom.storage.frozen import freeze
 
         image = io.BytesIO()
         torch.save(freeze(sampler), image)
@@ -163,7 +163,7 @@ class Store:
         """The sampler that drew the stored inputs, so that an extension draws from the very same map."""
         import torch
 
-        from lightning_dlrom.nn.frozen import thaw
+        from lightning_dlrom.storage.frozen import thaw
 
         return thaw(torch.load(io.BytesIO(self._read("sampler")), weights_only=True), classes)
 

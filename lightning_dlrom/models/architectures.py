@@ -1,29 +1,41 @@
-"""What builds a DL-ROM's networks, and the way for networks that work in full space."""
+"""What prepares a DL-ROM's networks, and the way for networks that work in full space."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from lightning_dlrom.assessment.advice import Advice
+from lightning_dlrom.choices import Choices
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.nn.bases import Reshape, SquaredNorm
+from lightning_dlrom.models.preparation import Prepared
+from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.networks import Codec, Networks
 from lightning_dlrom.snapshots import Side, Snapshots
 
-Built = tuple[Codec, Networks, Plan]
+# Adam's rate and batch size that were best for the paper's networks; see docs/paper.md.
+FULL_SPACE_PLAN = Plan(steps=5000, batch_size=32, lr=1e-3, preconditioned=False, reason="for networks in full space")
 
 
 class Architecture(ABC):
-    """Builds encoder, decoder and reduced map for a set of snapshots."""
+    """Prepares encoder, decoder and reduced map for a set of snapshots."""
 
     method = "DL-ROM"
 
     @abstractmethod
-    def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
-        """The fixed maps, the networks, and how to train them. Only the training split may be read."""
+    def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
+        """The first stage of a fit, which needs no Trainer.
+
+        Args:
+            snapshots: The set. Only its training and validation splits may be read.
+            latent_dim: n.
+            dtype: Of the networks.
+
+        Returns:
+            The fixed transforms, the untrained networks, how to train them, and the choices made.
+        """
 
     def fixed_latent_dim(self, snapshots: Snapshots) -> int | None:
         """n, if the networks exist already."""
@@ -32,6 +44,10 @@ class Architecture(ABC):
     def advised(self, advice: Advice) -> int:
         """The n to take for "auto"."""
         return advice.latent_dim
+
+    def rivals(self, snapshots: Snapshots, choices: Choices) -> dict[str, Any]:
+        """By name, the architectures that `compare` should also try if φ limits one with these choices."""
+        return {}
 
 
 class FullSpace(Architecture):
@@ -52,15 +68,12 @@ class FullSpace(Architecture):
             )
         return code[0].numel()
 
-    def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
-        inputs, outputs = snapshots.inputs.space, snapshots.outputs.space
-        maps = Reshape(inputs.shape, dtype), Reshape(outputs.shape, dtype), Reshape((outputs.size,), dtype)
-        networks = Networks(self.encoder, self.decoder, self.reduced_map, SquaredNorm(outputs.gram, dtype), latent_dim)
-        return (
-            Codec(*maps, np.ones(outputs.size), None),
-            networks.to(dtype),
-            Plan(steps=5000, batch_size=32, lr=1e-3, preconditioned=False),
-        )
+    def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
+        inputs, outputs = snapshots.inputs.space, snapshots.outputs
+        weights, gram = outputs.balance()
+        networks = Networks(self.encoder, self.decoder, self.reduced_map, SquaredNorm(gram, dtype), latent_dim)
+        codec = Codec.reshaping(inputs.shape, outputs.space.shape, weights, dtype)
+        return Prepared(codec, networks.to(dtype), FULL_SPACE_PLAN, {})
 
 
 def _example(side: Side) -> torch.Tensor:

@@ -1,356 +1,362 @@
-"""What every trainable model shares: building from data, the schedule, the best weights, checkpoints."""
+"""What every model shares. A fit has three stages: `build` prepares, the Trainer trains, `finish_training` ends."""
 
-import math
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
-from pytorch_lightning import Callback, LightningModule
-from pytorch_lightning.callbacks import Timer
+from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_dlrom.assessment.errors import Approximation, on_arrays
+from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, figures, on_arrays, projection
+from lightning_dlrom.choices import Choice
+from lightning_dlrom.data.batches import Batch, EvaluationBatches, SetBatch
+from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.metrics import FieldErrors
-from lightning_dlrom.models.divergence import LossWatch, diverged
-from lightning_dlrom.models.plan import SCHEDULES, CPUSettings, Plan
-from lightning_dlrom.models.sharding import Sharded, gathered, like
+from lightning_dlrom.models import calibration
+from lightning_dlrom.models.loss import Loss
+from lightning_dlrom.models.preparation import Encoded, EncodedSet, Prepared
+from lightning_dlrom.models.stored import StoredModule
 from lightning_dlrom.namespace import PytorchLightningOnly
-from lightning_dlrom.nn.frozen import freeze, thaw
-from lightning_dlrom.nn.soap import SOAP
-from lightning_dlrom.snapshots import Snapshots, Split, same_sketches
-from lightning_dlrom.spaces import Array
-from lightning_dlrom.storage import Format, map_leaves
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.spaces import Array, Space
+from lightning_dlrom.storage.frozen import Options, freeze
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.training.best import BestWeights
+from lightning_dlrom.training.divergence import DivergenceCheck
+from lightning_dlrom.training.errors import ErrorLog
+from lightning_dlrom.training.schedule import Decay, Shape
+from lightning_dlrom.training.setup import Preparation
+from lightning_dlrom.training.soap import SOAP
+from lightning_dlrom.training.threads import CPUSettings
 
-CHECKPOINT = Format("checkpoint", 2)
-
-Batch = dict[str, Tensor]
 OptimizerCallable = Callable[[Iterable[Any]], Optimizer]
 
+# Steps over which the default optimisers' rate rises, while their moments rest on few gradients.
+WARM_UP = 20
 
-class SurrogateModule(PytorchLightningOnly, LightningModule, ABC):
-    """A model that is built from a DataModule's snapshots, and ends as a `Surrogate`.
+
+class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
+    """A model that is built from snapshots, trained by any Trainer, and ends as a `Surrogate`.
+
+    A subclass may override any of Lightning's hooks, with or without `super()`.
 
     Args:
         lr: The peak learning rate; by default the architecture's choice, or the given optimiser's.
         optimizer: Makes the optimiser from the parameters; by default SOAP, or AdamW in full space.
         schedule: How the learning rate falls to zero over the Trainer's steps, epochs or time.
         steps: How long `fit` trains if the Trainer is given no limit; by default the architecture's choice.
-
-    Attributes:
-        codec: Fixed maps between physical units and the networks.
-        networks: All that is trained.
-        finish: What `finishing` gave for the present weights; None while they train.
+        weight_decay: Of the default optimiser; by default the architecture's choice.
+        threads: CPU threads that train; by default one for small networks, and else all.
     """
 
-    codec: Any
-    networks: Any
-    plan: Plan
+    loss: Loss
+    method: str
+    surrogate_class: ClassVar[type[Surrogate]] = Surrogate
+    # A saved `forward` goes without the attributes that a file cannot hold; saving checks that it needs none.
+    stores_what_it_can = True
 
     def __init__(
         self,
         lr: float | None = None,
         optimizer: OptimizerCallable | None = None,
-        schedule: Literal["linear", "cosine", "constant"] = "linear",
+        schedule: Shape = "linear",
         steps: int | None = None,
+        weight_decay: float | None = None,
+        threads: int | None = None,
     ) -> None:
         super().__init__()
-        if (lr is not None and not lr > 0) or (steps is not None and steps < 1):
-            raise InputError(f"lr and steps must be positive, not {lr} and {steps}.")
+        if any(value is not None and not value > 0 for value in (lr, steps, threads)):
+            raise InputError(f"lr, steps and threads must be positive, not {lr}, {steps} and {threads}.")
         self.lr, self.make_optimizer, self.schedule, self.steps = lr, optimizer, schedule, steps
-        self.batches_seen, self.progress = 0, 0.0
+        self.weight_decay, self.threads = weight_decay, threads
         self.snapshots: Snapshots | None = None
-        self.finish: Any = None
-        self._identity: dict[str, Any] | None = None
-        self._best: dict[str, Any] = {}
-        self._last: Batch | None = None
-        self._watch = LossWatch()
-        self._metrics: dict[str, FieldErrors] = {}
+        self._data: SnapshotDataModule | None = None
+        self._encoded: EncodedSet | None = None
+        self._counted: dict[str, Any] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        # These three hooks hold the model together, so an override adds to them and never replaces them.
+        super().__init_subclass__(**kwargs)
+        for name in ("configure_callbacks", "on_save_checkpoint", "on_load_checkpoint"):
+            if (theirs := getattr(cls, name)) is not (ours := getattr(SurrogateModule, name)):
+                setattr(cls, name, _both(ours, theirs))
+
+    # What a kind of model defines.
+
+    @abstractmethod
+    def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
+        """The fixed transforms, the networks, their plan and the choices made, for a DataModule's snapshots."""
+
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """The model's own layers as one map from flat inputs to flat solutions."""
+
+    @abstractmethod
+    def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:
+        """The loss of a batch without `extra_loss`, given its encoding too."""
+
+    @abstractmethod
+    def squared_errors(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
+        """‖e‖² of each sample, by approximation. The first one chooses the best weights."""
+
+    def closed_form_steps(self) -> None:
+        """Improve the trained networks without gradients, and set `finish`. The model is on the CPU."""
+
+    # What a subclass is likely to add.
+
+    def extra_loss(self, batch: Batch) -> Tensor | None:
+        """A further term of the loss, on physical fields. It also counts when the best weights are chosen.
+
+        Args:
+            batch: Flat inputs `batch.mu` and solutions `batch.u`. `self(batch.mu)` gives the predictions.
+
+        Returns:
+            One number, or None for no term.
+        """
+        return None
+
+    def forward(self, mu: Tensor) -> Tensor:
+        """Flat solutions for a batch of inputs, in physical units. An override is trained and saved too."""
+        return self.network()(mu.flatten(1))
+
+    @property
+    def has_own_forward(self) -> bool:
+        """Whether a subclass has overridden `forward`."""
+        return type(self).forward is not SurrogateModule.forward
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether a subclass has overridden `forward` or `extra_loss`."""
+        return self.has_own_forward or type(self).extra_loss is not SurrogateModule.extra_loss
 
     @property
     def latent_dim(self) -> int:
         """n, once the model is built."""
         return int(self.networks.latent_dim)
 
-    @abstractmethod
-    def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
-        """The codec, the networks and the plan for a DataModule's snapshots."""
+    # Stage 1: prepare.
 
-    @abstractmethod
-    def encode(self, snapshots: Snapshots, split: Split) -> Batch:
-        """The tensors of a split, with one row for each sample; "norm" and "deviation" are among them."""
+    def build(self, data: SnapshotDataModule, precision: object = "32-true") -> None:
+        """Prepare the model for a DataModule's snapshots, unless that is done. A fit starts with this."""
+        self.attach(data)
+        if self.identity is None:
+            wide = str(precision).startswith("64") or self.dtype == torch.float64
+            prepared = self.prepare(data, torch.float64 if wide else torch.float32)
+            freeze(prepared.networks)  # Refuses now, not after training, what a file cannot hold.
+            self.codec, self.networks, self.choices = prepared.codec, prepared.networks, prepared.choices
+            self.plan, self.identity = prepared.plan, data.load().identity
 
-    @abstractmethod
-    def loss_of(self, batch: Batch) -> Tensor:
-        """The loss of a batch."""
+    def attach(self, data: SnapshotDataModule) -> None:
+        """Take a DataModule's snapshots as the model's own. A built model refuses any but those of its training."""
+        self._data, self.snapshots = data, data.load_as(self.identity)
 
-    @abstractmethod
-    def error_norms(self, batch: Batch) -> Batch:
-        """‖e‖ of each sample, by approximation. The first one chooses the best weights."""
+    def _take(self, description: dict[str, Any]) -> None:
+        super()._take(description)
+        self._encoded = None
+        if self._data is not None:
+            self.attach(self._data)
 
-    @abstractmethod
-    def approximations(self) -> dict[str, Approximation]:
-        """The maps whose errors are reported, by name; "rom" is the surrogate itself."""
+    @property
+    def encoded(self) -> EncodedSet:
+        """The snapshots as the networks see them."""
+        snapshots, dtype, kept = self._own_snapshots(), next(self.networks.parameters()).dtype, self._encoded
+        if kept is None or kept.snapshots is not snapshots or kept.dtype != dtype:
+            self._encoded = kept = EncodedSet(snapshots, self.codec, dtype)
+        return kept
 
-    @abstractmethod
-    def surrogate(self) -> Surrogate:
-        """The trained model on the CPU, calibrated and ready to save."""
-
-    def finishing(self, networks: Any) -> nn.Module | None:
-        """What a closed-form step adds to the best networks, of which this gets a copy on the CPU."""
-        return None
-
-    def build(self, data: Any, precision: object = "32-true") -> None:
-        """Fit the bases and make the networks, unless that is done. The Trainer calls this."""
-        self._attach(data)
-        if self._identity is None:
-            dtype = torch.float64 if str(precision).startswith("64") or self.dtype == torch.float64 else torch.float32
-            self.codec, self.networks, plan = self._build(data, dtype)
-            self.plan = replace(plan, steps=self.steps or plan.steps)
-            freeze(self.networks)  # Refuses now, not after training, what a file cannot hold.
-            self._identity = data.load().identity
-
-    def _attach(self, data: Any) -> None:
-        if not hasattr(data, "load"):
-            raise InputError("This model needs one of the library's DataModules: call trainer.fit(model, datamodule).")
-        self.snapshots = data.load()
-        self._check_data()
-
-    def _check_data(self) -> None:
-        if self._identity is None or self.snapshots is None:
-            return
-        ours, theirs = self._identity, self.snapshots.identity
-        if ours["spaces"] != theirs["spaces"]:
-            other = "another mesh"
-        elif ours["train"] != theirs["train"] or not all(map(same_sketches, ours["sketches"], theirs["sketches"])):
-            other = "other snapshots"
-        else:
-            return
-        raise InputError(
-            f"The model or checkpoint was trained on {other}. Give it the data options of its own run "
-            "(its config.yaml has them), or start a new fit."
-        )
-
-    def _trained_snapshots(self) -> Snapshots:
-        if self.snapshots is None or self._identity is None:
+    def _own_snapshots(self) -> Snapshots:
+        if self.snapshots is None or self.identity is None:
             raise InputError(
                 "The model has no snapshots yet. Fit it, or call model.build(datamodule) after loading it."
             )
         return self.snapshots
 
-    def setup(self, stage: str) -> None:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if stage != "fit":
-            self._attach(data)
-            return
-        self.build(data, self.trainer.precision)
-        if self.trainer.world_size > 1:
-            # The bases are large and fixed: share them once, where DDP would send them at every step.
-            self.codec = thaw(self.trainer.strategy.broadcast(freeze(self.codec)))
-            self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.codec.named_buffers("codec")]
+    # Stage 2: train.
 
-    def configure_callbacks(self) -> Callback:
-        return CPUSettings()
+    def configure_callbacks(self) -> list[Callback]:
+        divergence = DivergenceCheck()
+        return [Preparation(), ErrorLog(), divergence, CPUSettings(), BestWeights(divergence), *self._more_callbacks()]
 
-    def configure_optimizers(self) -> Optimizer:
-        parameters = [p for p in self.networks.parameters() if p.requires_grad]
-        if self.make_optimizer is None:
-            # SOAP needs whole matrices.
-            whole = not isinstance(self.trainer.strategy, Sharded)
-            kind = SOAP if self.plan.preconditioned and whole else torch.optim.AdamW
-            betas: dict[str, Any] = {"betas": self.plan.betas} if self.plan.betas else {}
-            optimizer: Optimizer = kind(parameters, self.plan.lr, weight_decay=self.plan.weight_decay, **betas)
+    def _more_callbacks(self) -> list[Callback]:
+        return []
+
+    def configure_optimizers(self) -> Any:
+        parameters, plan = [p for p in self.parameters() if p.requires_grad], self.plan
+        if self.make_optimizer is not None:
+            optimizer, warm_up = self.make_optimizer(parameters), 1
         else:
-            optimizer = self.make_optimizer(parameters)
-        self._peaks = [self.lr or group["lr"] for group in optimizer.param_groups]
-        self._optimizer = optimizer
-        return optimizer
+            kind = SOAP if plan.preconditioned else torch.optim.AdamW
+            self._planned("optimizer", None, kind.__name__)
+            lr, decay = (
+                self._planned("lr", self.lr, plan.lr),
+                self._planned("weight_decay", self.weight_decay, plan.weight_decay),
+            )
+            betas: dict[str, Any] = {"betas": plan.betas} if plan.betas else {}
+            optimizer, warm_up = kind(parameters, lr, weight_decay=decay, **betas), WARM_UP
+        scheduler = Decay(optimizer, self.trainer, self.schedule, warm_up)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def on_train_start(self) -> None:
-        self.finish = None
-        if self._last is not None:
-            self._set_weights(self._last)
-            self._last = None
-        steps = self.trainer.estimated_stepping_batches
-        self._total_steps = steps if steps > 0 else math.inf
-        self._timer = next((c for c in self.trainer.callbacks if isinstance(c, Timer)), None)  # type: ignore[attr-defined]
-        if not self._best:
-            self._validate()
+    def _planned(self, option: str, given: Any, planned: Any) -> Any:
+        """An option's value if the user gave one, and else the plan's, which is recorded as a choice."""
+        self.choices.pop(option, None)
+        if given is None:
+            self.choices[option] = Choice(planned, self.plan.reason, f"--model.{option}")
+        return planned if given is None else given
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        progress = self.global_step / self._total_steps
-        if self._timer is not None and (remaining := self._timer.time_remaining()) is not None:
-            elapsed = self._timer.time_elapsed()
-            # Clocks differ, and every rank must take the same step.
-            progress = self.trainer.strategy.broadcast(max(progress, elapsed / max(elapsed + remaining, 1e-9)))
-        progress = min(progress, 1.0)
-        decay = SCHEDULES[self.schedule](progress)
-        warm_up = min(1.0, (self.global_step + 1) / 20) if self.make_optimizer is None else 1.0
-        for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
-            group["lr"] = peak * decay * warm_up
-        vars(self).update(progress=progress, batches_seen=self.batches_seen + 1)  # Module.__setattr__ is slow.
+    def loss_of(self, batch: Any) -> Tensor:
+        """The whole loss of a `Batch`, or of a pair of tensors (μ, u)."""
+        batch = Batch.of(batch)
+        loss, extra = self.data_loss(batch, self.encoded.batch(batch, self.device)), self.extra_loss(batch)
+        return loss if extra is None else loss + extra
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss_of(batch)
-        self._watch.recent.append(loss.detach())
-        if self.trainer.world_size > 1 and isinstance(self._optimizer, torch.optim.LBFGS):
+        if self.trainer.world_size > 1 and isinstance(self.trainer.optimizers[0], torch.optim.LBFGS):
             # Its line search branches on the loss, so ranks hang unless they see the same one.
             loss = loss + (self.trainer.strategy.reduce(loss.detach().clone()) - loss.detach())
         return loss
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.batches_seen % (self.trainer.log_every_n_steps or 50) == 0:  # type: ignore[attr-defined]
-            self.log("train/loss", self._watch.mean(self.global_step, self.trainer.strategy.reduce), batch_size=1)
-
-    def check_weights(self) -> None:
-        """Raise if training has diverged, so that no checkpoint is replaced by a useless one."""
-        if not all(tensor.isfinite().all() for tensor in self._weights().values()):
-            raise diverged(self.global_step, "the weights are not finite")
-
-    def _weights(self) -> Batch:
-        return {name: tensor.detach().clone() for name, tensor in gathered(dict(self.networks.state_dict())).items()}
-
-    def _set_weights(self, weights: Batch) -> None:
-        present = self.networks.state_dict()
-        self.networks.load_state_dict({name: like(present[name], tensor) for name, tensor in weights.items()})
-
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        # A rank may hold no sample; it must still take part when the metrics are summed.
-        empty = not len(batch["norm"])
-        padded = {name: tensor.new_zeros(1, *tensor.shape[1:]) for name, tensor in batch.items()} if empty else batch
+        if self.trainer.state.fn != "fit":
+            self._count_in_full_space(Batch.of(batch), but="pod")
+            return
+        # A rank may hold no sample; it must still run the networks, and take part when the errors are summed.
+        batch, count = Batch.of(batch), None
+        if isinstance(batch, SetBatch) and not len(batch.rows):
+            batch, count = SetBatch(batch.snapshots, "val", np.zeros(1, np.int64), batch.dtype).to(self.device), 0
+        encoded = self.encoded.batch(batch, self.device)
         with torch.autocast(self.device.type, enabled=False):
-            errors = self.error_norms(padded)
-        for name, error in errors.items():
-            self._metric(name).update(error[: len(batch["norm"])], batch["norm"], batch["deviation"])
+            for name, squared in self.squared_errors(batch, encoded).items():
+                metric = self._counted.setdefault(name, FieldErrors().to(self.device))
+                metric.update(squared.sqrt()[:count], *encoded.sizes[:count].T)
 
-    def _metric(self, name: str) -> FieldErrors:
-        if name not in self._metrics:
-            self._metrics[name] = FieldErrors().to(self.device)
-        return self._metrics[name]
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._count_in_full_space(Batch.of(batch))
 
-    def _summaries(self, prefix: str) -> dict[str, float]:
-        metrics, self._metrics = self._metrics, {}
-        return {f"{prefix}/{name}/{key}": float(x) for name, m in metrics.items() for key, x in m.compute().items()}
-
-    def on_validation_epoch_end(self) -> None:
-        summaries = self._summaries("val")
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._keep_if_best(summaries)
-        # `mean` is left out: here it is in the networks' units.
-        self._log_once({key: value for key, value in summaries.items() if not key.endswith("/mean")})
-
-    def _log_once(self, values: dict[str, float]) -> None:
-        # The values are the same on all ranks already.
-        self.log_dict(values, batch_size=1, sync_dist=self.trainer.world_size > 1, reduce_fx="max")
-
-    def _validate(self) -> float:
-        """Weigh the present weights against the best, whenever the Trainer last validated."""
-        if not hasattr(self, "_val_batches"):
-            self._val_batches = list(self.trainer.datamodule.val_dataloader())  # type: ignore[attr-defined]
-        self.networks.eval()
-        with torch.no_grad():
-            for batch in self._val_batches:
-                self.trainer.strategy.validation_step(batch, 0)
-        self.networks.train()
-        return self._keep_if_best(self._summaries("val"))
-
-    def _keep_if_best(self, summaries: dict[str, float]) -> float:
-        error = next(iter(summaries.values()))
-        if error < self._best.get("error", math.inf):
-            self._best = {"error": error, "step": self.global_step, "weights": self._weights()}
-        return error
-
-    def on_train_end(self) -> None:
-        if self._watch.recent:
-            self._watch.mean(self.global_step, self.trainer.strategy.reduce)
-        error = self._validate()
-        del self._val_batches
-        self._watch.check_end(self.global_step, error, self._best.get("error", math.inf))
-        self._finish_best()
-        self._last = self._weights()
-        if isinstance(self.trainer.strategy, Sharded):
-            self.networks = thaw(self._frozen_networks(), self._own_classes())
-        self._set_weights(self._best["weights"])
-        self._take_finish()
-
-    def _finish_best(self) -> None:
-        # It is kept with the best weights, so better ones discard it.
-        if self._best and "finish" not in self._best:
-            networks = self._copied(self._frozen_networks())
-            networks.load_state_dict(self._best["weights"])
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                finish = self.finishing(networks)
-            self._best["finish"] = None if finish is None else freeze(finish)
-
-    def _take_finish(self) -> None:
-        # Not a submodule: checkpoints from before the end of training have none.
-        frozen = self._best.get("finish")
-        vars(self)["finish"] = frozen and thaw(frozen)
-
-    def _frozen_networks(self) -> dict[str, Any]:
-        return gathered(freeze(self.networks))
-
-    def test_step(self, batch: list[Array], batch_idx: int) -> None:
-        (mu, u), outputs = batch, self._trained_snapshots().outputs
+    def _count_in_full_space(self, batch: Batch, but: str | None = None) -> None:
+        (mu, u), (space, mean) = batch.exact(), self._solutions()
         for name, approximate in self.approximations().items():
-            rows = (u - approximate(mu, u), u, u - outputs.mean) if len(u) else ()
-            found = [torch.from_numpy(outputs.space.norm(v)) for v in rows] or [torch.zeros(0)] * 3
-            self._metric(name).update(*found)
+            if name != but:
+                tally = self._counted.setdefault(name, ErrorTally(space, mean, True, self.device))
+                tally.add(u, approximate(mu, u) if len(u) else u)
 
-    def on_test_epoch_end(self) -> None:
-        self._log_once(self._summaries("test"))
-
-    def predict_step(self, batch: list[Array], batch_idx: int) -> Array:
-        return on_arrays(self, self.device)(batch[0]).reshape(-1, *self._trained_snapshots().outputs.space.shape)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(CHECKPOINT.stamp)
-        # Lightning calls callbacks first, so their last checkpoint comes before the last validation.
-        if self.trainer.fit_loop.done and hasattr(self, "_val_batches"):
-            self._validate()
-            self._finish_best()
-        checkpoint["state_dict"] = gathered(dict(checkpoint["state_dict"]))
-        checkpoint["dlrom"] = {
-            "codec": freeze(self.codec),
-            "networks": self._frozen_networks(),
-            "plan": asdict(self.plan),
-            "identity": self._identity,
-            "best": self._best,
-            "last": self._last,
-            "history": self._watch.history,
-            "batches_seen": self.batches_seen,
-            "rng": torch.get_rng_state(),
+    def counted_errors(self) -> dict[str, Figures]:
+        """The figures of the samples that validation or test steps have seen since the last call, over all ranks."""
+        counted, self._counted = self._counted, {}
+        return {
+            # During a fit `mean` is left out, since it would be in the networks' units.
+            name: tally.overall() if isinstance(tally, ErrorTally) else _without_mean(figures(tally))
+            for name, tally in counted.items()
         }
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        CHECKPOINT.check(checkpoint, "The checkpoint")
-        state = checkpoint["dlrom"]
-        self._identity = state["identity"]
-        self._check_data()
-        self.codec, self.networks = thaw(state["codec"]), thaw(state["networks"], self._own_classes())
-        self.plan, self.batches_seen = Plan(**state["plan"]), state["batches_seen"]
-        self._best, self._watch = state["best"], LossWatch(state["history"])
-        self._take_finish()
-        # Everything but further training uses the best weights; `on_train_start` puts the last ones back.
-        self._last = map_leaves(state["last"] or self.networks.state_dict(), Tensor, Tensor.clone)
-        best = self._best.get("weights", {})
-        checkpoint["state_dict"].update({f"networks.{name}": tensor for name, tensor in best.items()})
-        if self._trainer is not None and self.trainer.state.fn == "fit":
-            torch.set_rng_state(state["rng"].cpu())
+    def predict_step(self, batch: Any, batch_idx: int) -> Array:
+        mu = batch.exact()[0] if isinstance(batch, Batch) else (batch if isinstance(batch, Tensor) else batch[0])
+        rows = torch.as_tensor(mu).double().flatten(1).numpy(force=True)
+        return on_arrays(self, self.device)(rows).reshape(-1, *self._solutions()[0].shape)
 
-    def _own_classes(self) -> list[type[nn.Module]]:
-        """The user's network classes, which a checkpoint names but cannot hold."""
-        return [type(module) for module in self.modules()]
+    def validation_score(self) -> float:
+        """What the best weights minimise: the mean validation error, or the loss's first term with `extra_loss`."""
+        data, modes, total = self.encoded, {module: module.training for module in self.modules()}, 0.0
+        self.eval()
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            for rows in EvaluationBatches(data.snapshots, "val", 4 * self.plan.batch_size, data.dtype):
+                batch = rows.to(self.device)
+                encoded = data.batch(batch, self.device)
+                squared = next(iter(self.squared_errors(batch, encoded).values()))
+                with torch.enable_grad():  # The term may differentiate the model.
+                    extra = self.extra_loss(batch)
+                if extra is None:
+                    score = squared.sqrt().double().mean()
+                else:
+                    first = data.scales(self.loss).term(squared, encoded.sizes[:, 0], self.loss.relative_rom)
+                    score = (self.loss.rom or 1.0) * first + extra
+                total += float(score) * len(squared)
+        for module, training in modes.items():
+            module.training = training
+        return total / data.snapshots.count("val")
 
-    def copy_of(self, *layers: nn.Module) -> nn.Sequential:
-        """The layers in sequence, copied to the CPU, with nested sequences flattened for speed."""
-        flat = [part for layer in layers for part in (layer if type(layer) is nn.Sequential else [layer])]
-        return self._copied(freeze(nn.Sequential(*flat)))
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            # Callbacks are not asked when only weights are saved.
+            if isinstance(callback, BestWeights):
+                checkpoint["state_dict"].update(callback.result(self.trainer, self))
 
-    def _copied(self, frozen: dict[str, Any]) -> Any:
-        frozen = map_leaves(frozen, Tensor, lambda tensor: tensor.detach().cpu().clone())
-        return thaw(frozen, self._own_classes()).eval()
+    # Stage 3: finish.
+
+    def finish_training(self) -> None:
+        """The closed-form steps and the calibration, for a model on the CPU. A fit ends with this."""
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            self.closed_form_steps()
+        if self.loss.trains_reduced_map:
+            self.surrogate()
+
+    def unfinish(self) -> None:
+        """Drop what `finish_training` gave, since the weights are about to change."""
+        self.finish, self.calibration = None, None
+        for name in ("kernel", "saved_autoencoder"):
+            self.choices.pop(name, None)
+
+    def approximations(self) -> dict[str, Approximation]:
+        """The maps whose errors are reported, by name; "rom" is the surrogate itself."""
+        self.eval()
+        pod = {} if self.snapshots is None else {"pod": projection(self.snapshots.outputs, self.latent_dim)}
+        return {**pod, **self._baselines(), "rom": lambda mu, u: on_arrays(self, self.device)(mu)}
+
+    @abstractmethod
+    def _baselines(self) -> dict[str, Approximation]:
+        """What the surrogate is shown beside, besides POD."""
+
+    def surrogate(self) -> Surrogate:
+        """The model on the CPU with its error bounds and its check of inputs, ready to save."""
+        if self.calibration is None:
+            self._own_snapshots()
+        twin = self.copy_on_cpu()
+        network = twin._as_layer() if self.has_own_forward else twin.saved_network()
+        info = {"method": self.method, "latent_dim": self.latent_dim}
+        self.calibration = calibration.renewed(self.calibration, network, self.snapshots, self.surrogate_class, info)
+        calibration.check_reproduces(self.calibration, twin)
+        return calibration.surrogate(self.calibration, network, self.surrogate_class)
+
+    def saved_network(self) -> nn.Module:
+        """What a surrogate runs. It is called on a copy of the model, which it may change."""
+        return self.network()
+
+    def _as_layer(self) -> nn.Module:
+        """This copy without its data and its record, so that a surrogate can run its `forward`."""
+        plain = Options({name: x for name, x in self.hparams.items() if isinstance(x, int | float | str | None)})
+        vars(self).update(dict.fromkeys(("snapshots", "_data", "_encoded", "identity", "calibration")), _hparams=plain)
+        return self
+
+    def _solutions(self) -> tuple[Space, Array]:
+        """The space of the solutions, and their training mean."""
+        if self.snapshots is None and self.calibration is not None:
+            return calibration.spaces(self.calibration)[1], self.calibration["mean"]
+        return self._own_snapshots().outputs.space, self._own_snapshots().outputs.mean
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_encoded": None}
+
+
+def _without_mean(found: Figures) -> Figures:
+    return {key: value for key, value in found.items() if key != "mean"}
+
+
+def _both(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook that runs ours and then an override. Ours may run twice, so it must not mind that."""
+
+    @functools.wraps(theirs)
+    def hook(self: SurrogateModule, *args: Any) -> Any:
+        callbacks, more = ours(self, *args), theirs(self, *args)
+        if callbacks is None:
+            return more
+        kinds = {type(callback) for callback in callbacks}
+        more = [more] if isinstance(more, Callback) else more or []
+        return callbacks + [callback for callback in more if type(callback) not in kinds]
+
+    return hook

@@ -1,47 +1,62 @@
 """The default architecture: small networks between two POD bases."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
-from torch import Tensor, nn
 
 from lightning_dlrom.assessment.advice import Advice
+from lightning_dlrom.assessment.errors import is_worse, projection
+from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.architectures import Architecture, Built
+from lightning_dlrom.models.architectures import Architecture
+from lightning_dlrom.models.autoencoder import Kind, autoencoder, chosen_kind, follows_parameters, linear_autoencoder
+from lightning_dlrom.models.dense import Dense
+from lightning_dlrom.models.family import Family, Task
+from lightning_dlrom.models.features import TrainVal
 from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.models.reduction import Basis, applied, has_amplitude, input_reader, is_plenty, ridge
+from lightning_dlrom.models.preparation import Prepared
 from lightning_dlrom.nn.bases import SquaredNorm
-from lightning_dlrom.nn.dense import Chart, Closure, InverseChart, Leading, SkipMLP
-from lightning_dlrom.nn.local import Beside, DenseAndLocal
-from lightning_dlrom.nn.networks import Codec, Networks
+from lightning_dlrom.nn.dense import Chart
+from lightning_dlrom.nn.networks import Codec
+from lightning_dlrom.reduction import Basis, all_lean_one_way, has_amplitude, is_best_centred
 from lightning_dlrom.snapshots import Side, Snapshots
 
-# From this n on a trained encoder gains next to nothing, so it stays the POD projection.
-LARGE_LATENT = 40
-# Few parameters that need more modes than this move a sharp feature. Their decoder starts wide and sharp.
-SHARP_RANK = 192
+# A fit takes the first of these that applies to its data and gives a reason to be preferred.
+FAMILIES: list[type[Family]] = [LocalMap, Dense]
 
-Pair = tuple[Tensor, Tensor]
-"""Values on the training and validation splits."""
-Phi = tuple[nn.Module, nn.Module, Plan]
-"""The input's reader, the network after it, and how to train that."""
+# The solutions' modes stop at this relative tail, a hundred times the round-off of float32.
+OUTPUT_TOLERANCE = 1e-5
+# The most modes: where n ≥ p, and elsewhere. Set on the validation splits of the shipped recipes.
+PARAMETRIC_MODES, FIELD_MODES = 512, 96
+MODES_PER_LATENT = 1.5
+# With n < p, no decoder has been seen to gain this factor on the tail at n. Smaller modes are left out.
+DECODER_GAIN = 50
 
 
 @dataclass
 class Compressed(Architecture):
     """Projects inputs and outputs once on orthonormal bases, so that a step costs the same on any mesh.
 
-    The autoencoder starts as the POD projection, and the reduced map as a least-squares fit.
+    The autoencoder starts as the POD projection. An argument that is left as None is chosen from the snapshots.
 
     Args:
-        width: Of the hidden layers; by default from n and the ranks.
-        depth: Hidden layers of the reduced map and of the decoder.
-        input_rank: Modes of the input; by default from its tail, and at most 256.
-        output_rank: Modes that the decoder ends in; by default from the output's tail.
+        width: Of the hidden layers of the autoencoder and of a dense reduced map.
+        depth: Hidden layers of the decoder and of a dense reduced map.
+        input_rank: Modes of the input.
+        output_rank: Modes that the decoder ends in.
         local: A reduced map that is shared along a grid. "auto" takes one where a dense map would overfit.
-        kernel: Whether a fit ends with a kernel correction of the reduced map, where that clearly helps.
+        kernel: Whether a fit ends with a kernel correction of the reduced map where that clearly helps; or "always".
+        family: Any family of reduced maps, in place of what `local` gives.
+        autoencoder: "nonlinear"; "sharp", for few parameters that move a front; or "closure", whose encoder is POD.
+        amplitude: Whether one latent number is the logarithm of the solution's size.
+        centred: Whether the solutions' basis has their mean as its offset.
+        logarithm: Whether positive inputs are read in logarithms.
+        whiten: Whether the input's small modes are scaled up.
+        fall_back: Whether POD replaces a trained autoencoder that is worse on validation.
     """
 
     width: int | None = None
@@ -49,127 +64,152 @@ class Compressed(Architecture):
     input_rank: int | None = None
     output_rank: int | None = None
     local: LocalMap | Literal["auto"] | None = "auto"
-    kernel: bool = True
+    kernel: bool | Literal["always"] = True
+    family: Family | None = None
+    autoencoder: Kind | None = None
+    amplitude: bool | None = None
+    centred: bool | None = None
+    logarithm: bool | None = None
+    whiten: bool | None = None
+    fall_back: bool = True
 
     def __post_init__(self) -> None:
         if any(size is not None and size < 1 for size in (self.width, self.depth, self.input_rank, self.output_rank)):
             raise InputError(f"Widths, depths and ranks must be at least 1: {self}.")
+        if self.amplitude and self.centred:
+            raise InputError("An amplitude needs a basis that is not centred. Leave out one of the two.")
 
-    def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
-        outputs, n = snapshots.outputs, latent_dim
-        local = LocalMap.suited_to(snapshots, n >= LARGE_LATENT) if self.local == "auto" else self.local
-        # With n ≥ p the solutions lie on a surface that the decoder can follow to any accuracy.
-        surface = n >= (snapshots.n_parameters or n + 1)
-        charted = local is None or local.spectral > 0
-        basis = self._output_basis(snapshots, n, surface, gain=charted and has_amplitude(outputs))
-        if local is not None and n >= LARGE_LATENT and self.output_rank is None:
-            # Where a local map is needed, further modes are not a function of the leading ones.
-            basis = basis.truncated(n)
-        packer = basis.analysis(torch.float64)
-        y = applied(packer, outputs, "train")
-        chart = Chart(y, basis.gain)
-        encoding, decoding = self._autoencoder(n, basis.spectrum.rank, surface)
-        encoder, decoder = nn.Sequential(chart, *encoding), nn.Sequential(decoding, InverseChart(chart))
-        targets = chart(y), chart(applied(packer, outputs, "val"))
+    def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
+        choices: Choices = {}
+        outputs, parametric = snapshots.outputs, follows_parameters(snapshots, latent_dim)
+        family = self._family(snapshots, latent_dim, choices)
+        amplitude = self._amplitude(outputs, family, choices)
+        basis = self._basis(snapshots, latent_dim, amplitude, family, choices)
 
-        reduced_map: nn.Module
-        if local is None:
-            reader, reduced_map, plan = self._dense(snapshots.inputs, n, surface, targets, dtype)
-            small = sum(p.numel() for part in (encoder, decoder, reduced_map) for p in part.parameters()) < 80_000
-            plan = replace(plan, single_thread=small)
-        elif local.spectral:
-            reader, reduced_map, plan = self._dense_and_local(snapshots, local, basis, chart, targets, dtype)
-        else:
-            reader, reduced_map, plan = *local.build(snapshots, basis, dtype), local.plan(outputs.n_augmented)
-        if local is not None and n < LARGE_LATENT:
-            # The autoencoder limits the error then, and it would only overfit in the time that the map likes.
-            plan = replace(plan, steps=min(plan.steps, 1500))
-        networks = Networks(encoder, decoder, reduced_map, SquaredNorm(), n, through_encoder=local is not None)
-        return (
-            Codec(reader, packer, basis.synthesis(dtype), basis.frame.weights, basis.frame.offset),
-            networks.to(dtype),
-            plan if self.kernel else replace(plan, kernel_features=0),
+        to_coefficients = basis.analysis(torch.float64)
+        coefficients = TrainVal.of(to_coefficients, outputs)
+        chart = Chart(coefficients.train, amplitude)
+        kind = self.autoencoder or chosen_kind(latent_dim, basis.rank, parametric, choices)
+        encoder, decoder = autoencoder(kind, chart, latent_dim, parametric, self.width, self.depth)
+
+        task = Task(
+            snapshots,
+            self._inputs(snapshots.inputs, choices),
+            latent_dim,
+            basis,
+            chart,
+            coefficients.through(chart),
+            sum(p.numel() for network in (encoder, decoder) for p in network.parameters()),
+            dtype,
+            self.width,
+            self.depth,
+            self.input_rank,
+            self.whiten,
+            choices,
         )
+        phi = family.build(task)
+        frame = basis.frame
+        linear = linear_autoencoder(coefficients.train, amplitude, latent_dim).to(dtype) if self.fall_back else None
+        codec = Codec(phi.transform, to_coefficients, basis.synthesis(dtype), frame.weights, frame.offset, linear)
+        networks = phi.joined_by(encoder, decoder, phi.network, SquaredNorm(), latent_dim)
+        return Prepared(codec, networks.to(dtype), self._with_kernel(phi.plan), choices)
 
-    def _features(self, inputs: Side, dtype: torch.dtype) -> tuple[nn.Module, Pair]:
-        """The input's reader, and its values on the training and validation splits."""
-        most = self.input_rank or (256 if inputs.n_augmented >= 3000 else 128)
-        reader = input_reader(inputs, most, 0.0 if self.input_rank else 2e-5, dtype)
-        return reader, (applied(reader, inputs, "train"), applied(reader, inputs, "val"))
+    def rivals(self, snapshots: Snapshots, choices: Choices) -> dict[str, "Compressed"]:
+        if "reduced_map" not in choices:
+            return {}
+        found = [kind.for_data(snapshots) for kind in FAMILIES if kind is not Dense]
+        others = [family for family in found if family is not None and family.label != choices["reduced_map"].value]
+        return {family.label: replace(self, family=family) for family in others}
 
-    def _dense(self, inputs: Side, n: int, surface: bool, targets: Pair, dtype: torch.dtype) -> Phi:
-        reader, x = self._features(inputs, dtype)
-        features, count = x[0].shape[1], inputs.n_augmented
-        plenty = is_plenty(inputs, features)
-        # The last hidden layer must be wider than the n outputs that it has to span.
-        width = self.width or (160 if n >= 96 else 64 if n < LARGE_LATENT and (plenty or surface) else 128)
-        steps, size = min(6000 if plenty else 5000, max(1500, 6 * count)), 256 if count > 8000 else 128
-        plan = Plan(steps, size, lr=5e-3, weight_decay=0.0 if plenty else 0.1, kernel_features=features)
-        return reader, _from_least_squares(x, targets, features, n, [width] * self.depth), plan
+    def _family(self, snapshots: Snapshots, latent_dim: int, choices: Choices) -> Family:
+        if self.family is not None:
+            return self.family
+        if self.local != "auto":
+            return self.local or Dense()
+        applicable = filter(None, (kind.for_data(snapshots) for kind in FAMILIES))
+        reasons = ((family, family.reason_to_prefer(snapshots, latent_dim)) for family in applicable)
+        family, reason = next((family, reason) for family, reason in reasons if reason)
+        choices["reduced_map"] = Choice(family.label, reason, "--model.architecture.family")
+        return family
 
-    def _dense_and_local(
-        self, snapshots: Snapshots, local: LocalMap, basis: Basis, chart: Chart, targets: Pair, dtype: torch.dtype
-    ) -> Phi:
-        """The dense map takes what the input's few large modes do, which leaves the detail to the local one."""
-        reader, x = self._features(snapshots.inputs, dtype)
-        features, rank = x[0].shape[1], basis.spectrum.rank
-        # The local map's learning rate is high for a dense one, whose steps are scaled down to match.
-        inverse = InverseChart(chart)
-        inverse.scale /= 5
-        seen = min(features, 24, 1 + snapshots.inputs.n_augmented // 170)  # With more it would overfit.
-        dense = _from_least_squares(x, (5 * targets[0], 5 * targets[1]), seen, min(rank, 48), [64, 64])
-        channels, shared = local.build(snapshots, basis, dtype, inverse.scale.numpy())
-        both = DenseAndLocal(nn.Sequential(Leading(seen), dense, Leading(rank)), shared, features)
-        plan = replace(local.plan(snapshots.inputs.n_augmented), kernel_features=features)
-        return Beside(reader, channels), nn.Sequential(both, inverse), plan
+    def _inputs(self, inputs: Side, choices: Choices) -> Side:
+        """The inputs, with the logarithm taken where that is asked for or helps."""
+        if self.logarithm is not None:
+            return inputs.in_logarithms() if self.logarithm else inputs
+        taken = inputs.unskewed.logged is not None
+        why = f"{'an' if taken else 'no'} input is positive and skewed"
+        choices["input_logarithm"] = Choice(taken, why, "--model.architecture.logarithm")
+        return inputs.unskewed
 
-    def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
+    def _amplitude(self, outputs: Side, family: Family, choices: Choices) -> bool:
+        if self.amplitude and not all_lean_one_way(outputs):
+            raise InputError("An amplitude needs solutions that all point about the same way. Leave it out.")
+        if self.amplitude is not None or self.centred:
+            return bool(self.amplitude)
+        if not family.takes_amplitude():
+            taken, why = False, "this reduced map takes none"
+        elif has_amplitude(outputs):
+            taken, why = True, "the solutions differ mostly in size"
+        else:
+            taken, why = False, "the solutions do not differ mostly in size"
+        choices["log_amplitude"] = Choice(taken, why, "--model.architecture.amplitude")
+        return taken
+
+    def _basis(self, snapshots: Snapshots, n: int, amplitude: bool, family: Family, choices: Choices) -> Basis:
+        """The solutions' basis. Unless the user says how to centre it, its first n modes are as good as POD's."""
+        outputs = snapshots.outputs
+        centred = is_best_centred(outputs, amplitude) if self.centred is None else self.centred
+        basis, why_rank = self._modes(snapshots, n, centred)
+        if self.output_rank is None:
+            if (most := family.output_rank(n)) is not None and most < basis.rank:
+                basis, why_rank = basis.truncated(most), "this reduced map has no use for more"
+            choices["output_rank"] = Choice(basis.rank, why_rank, "--model.architecture.output_rank")
+        if self.centred is not None:
+            return basis
+
+        why = "an amplitude needs no offset" if amplitude else f"{'no' if centred else 'some'} solutions vanish"
+        leading = basis.truncated(n)
+        if is_worse(snapshots, lambda mu, u: leading.project(u), projection(outputs, n)):
+            basis = Basis.of_modes(outputs, *outputs.plain_pod(basis.rank))
+            centred, why = False, "plain POD is better on validation"
+        choices["centred_basis"] = Choice(centred, why, "--model.architecture.centred")
+        return basis
+
+    def _modes(self, snapshots: Snapshots, n: int, centred: bool) -> tuple[Basis, str]:
+        """The basis that the decoder ends in, and why it has so many modes."""
         if self.output_rank is not None:
             if self.output_rank < n:
                 raise InputError(f"output_rank {self.output_rank} is below latent_dim {n}. Raise it, or leave it out.")
-            return Basis.fit(snapshots.outputs, self.output_rank, 0.0, gain=gain)
-        basis = Basis.fit(snapshots.outputs, max(n, 512) if surface else max(96, 3 * n // 2), 1e-5, n, gain)
-        # No decoder has been seen to gain a factor of 50 on the tail at n, unless it follows a surface.
+            return Basis.fit(snapshots.outputs, self.output_rank, centred=centred), ""
+        parametric = follows_parameters(snapshots, n)
+        most = max(n, PARAMETRIC_MODES) if parametric else max(FIELD_MODES, int(MODES_PER_LATENT * n))
+        basis = Basis.fit(snapshots.outputs, most, OUTPUT_TOLERANCE, n, centred)
         tails = basis.spectrum.tails
-        return basis if surface or len(tails) <= n else basis.truncated(max(n, int((tails > tails[n] / 50).sum())))
+        if parametric or len(tails) <= n:
+            return basis, f"all that the snapshots give down to a tail of {OUTPUT_TOLERANCE:g}, and at most {most}"
+        within_reach = int(np.sum(tails > tails[n] / DECODER_GAIN))
+        return basis.truncated(max(n, within_reach)), f"down to 1/{DECODER_GAIN} of the tail at n, and at most {most}"
 
-    def _autoencoder(self, n: int, rank: int, surface: bool) -> tuple[list[nn.Module], nn.Module]:
-        if n >= LARGE_LATENT or rank <= n:
-            return [Leading(n)], Closure(n, rank, 64) if rank > n else Leading(rank)
-        sharp, seen = surface and rank > SHARP_RANK, min(rank, 96)
-        widths = [self.width or (128 if sharp else 64)] * self.depth
-        if surface and self.width is None:
-            # Outputs lie in the span of the last hidden layer, so it must be about as wide as the basis.
-            widths[-1] = max(widths[-1], 7 * rank // 8)
-        encoder, decoder = SkipMLP(seen, n, [min(widths[0], 64)] * (1 + surface)), SkipMLP(n, rank, widths)
-        encoder.start_as(torch.eye(n, seen), torch.zeros(n))
-        decoder.start_as(torch.eye(rank, n), torch.zeros(rank))
-        if sharp:
-            for parameter in decoder.hidden[0].parameters():
-                parameter.data *= 10
-        return [Leading(seen), encoder], decoder
-
-
-def _from_least_squares(x: Pair, targets: Pair, inputs: int, outputs: int, widths: list[int]) -> SkipMLP:
-    """A network between the leading features and the leading targets that starts as their ridge regression."""
-    network = SkipMLP(inputs, outputs, widths)
-    train, val = ((Leading(inputs)(a), Leading(outputs)(b)) for a, b in zip(x, targets, strict=True))
-    network.start_as(*ridge(*train, *val))
-    return network
+    def _with_kernel(self, plan: Plan) -> Plan:
+        if self.kernel == "always":
+            return replace(plan, kernel_worthwhile=math.inf)
+        return plan if self.kernel else replace(plan, kernel_features=0)
 
 
 @dataclass
 class PODNN(Compressed):
     """POD-NN (Hesthaven and Ubbiali 2018): a network to the coefficients of n POD modes, and no more decoder."""
 
-    kernel: bool = False
+    kernel: bool | Literal["always"] = False
 
     method = "POD-NN"
 
     def advised(self, advice: Advice) -> int:
-        # A linear decoder cannot use the nonlinear bounds, and further modes cost it little.
+        # A linear decoder cannot use the nonlinear bounds, and further modes cost it little. So go on until the
+        # error is near the least that the snapshots allow, or far below the tolerance.
         errors = advice.held_out_errors
-        return int((errors > max(1.5 * errors[-1], advice.tolerance / 30)).sum()) + 1
+        near_least, far_below = 1.5 * errors[-1], advice.tolerance / 30
+        return int((errors > max(near_least, far_below)).sum()) + 1
 
-    def _output_basis(self, snapshots: Snapshots, n: int, surface: bool, gain: bool) -> Basis:
-        return Basis.fit(snapshots.outputs, n, 0.0, gain=gain)
+    def _modes(self, snapshots: Snapshots, n: int, centred: bool) -> tuple[Basis, str]:
+        return Basis.fit(snapshots.outputs, n, centred=centred), "a linear decoder has n modes"

@@ -1,32 +1,29 @@
 """The DL-ROM: an autoencoder of solutions, and a map from inputs to its latent space."""
 
-import logging
-from itertools import starmap
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from pytorch_lightning import Callback
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from lightning_dlrom.assessment.advice import Advice
-from lightning_dlrom.assessment.errors import Approximation, on_arrays, projection
-from lightning_dlrom.assessment.trust import calibrated
+from lightning_dlrom.assessment.errors import Approximation, on_arrays
+from lightning_dlrom.choices import Choice, Choices
+from lightning_dlrom.data.batches import Batch
+from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.architectures import Architecture, FullSpace
-from lightning_dlrom.models.base import Batch, SurrogateModule
+from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.compressed import Compressed
-from lightning_dlrom.models.correction import correction
+from lightning_dlrom.models.finishing import finish
 from lightning_dlrom.models.loss import Loss
-from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.models.reduction import stacked
-from lightning_dlrom.nn.networks import Codec, Networks
-from lightning_dlrom.snapshots import Snapshots, Split
-from lightning_dlrom.spaces import Array
-from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.models.preparation import Encoded, Prepared
+from lightning_dlrom.nn.networks import Finish, Networks
+from lightning_dlrom.training.schedule import TwoStages
 
-log = logging.getLogger(__name__)
-
+# The `centered` error that "auto" takes the advice for.
 AUTO_TOLERANCE = 0.01
 
 
@@ -35,7 +32,7 @@ class DLROM(SurrogateModule):
 
     Args:
         latent_dim: n; "auto" takes the advice for a `centered` error of 1%.
-        architecture: Builds the networks from the snapshots; `Compressed` by default.
+        architecture: Prepares the networks from the snapshots; `Compressed` by default.
         loss: The weights and kinds of the three terms.
         encoder: Your own Ψ′, on batches of solutions in physical units. Give all three networks or none.
         decoder: Your own Ψ.
@@ -43,10 +40,11 @@ class DLROM(SurrogateModule):
 
     Attributes:
         advice: What chose n, if it was "auto".
+        stage: 1 or 2, for a loss with two stages.
     """
 
-    codec: Codec
     networks: Networks
+    finish: Finish | None
 
     def __init__(
         self,
@@ -66,123 +64,119 @@ class DLROM(SurrogateModule):
         elif any(network is not None for network in (encoder, decoder, reduced_map)):
             raise InputError("Give encoder, decoder and reduced_map together, or none of them.")
         self.requested_dim, self.architecture, self.loss = latent_dim, architecture or Compressed(), loss
+        self.method, self.stage = self.architecture.method, 1
         self.advice: Advice | None = None
 
-    def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
-        snapshots: Snapshots = data.load()
-        latent_dim = self.architecture.fixed_latent_dim(snapshots)
-        if latent_dim is not None and self.requested_dim not in ("auto", latent_dim):
-            raise InputError(
-                f"The encoder gives {latent_dim} numbers, but latent_dim is {self.requested_dim}. Set it so."
-            )
-        if latent_dim is None and self.requested_dim == "auto":
-            self.advice = advice = data.advise(AUTO_TOLERANCE, "centered")
-            latent_dim = self.architecture.advised(advice)
-            log.info("Latent dimension: %d. %s", latent_dim, "" if advice.supported else advice.notes[0])
-        elif latent_dim is None:
-            latent_dim, most = int(self.requested_dim), min(snapshots.count("train"), snapshots.outputs.space.size)
-            if latent_dim > most:
-                raise InputError(
-                    f"latent_dim {latent_dim} is more than {snapshots.count('train')} training snapshots of "
-                    f"{snapshots.outputs.space.size} values can support. Use at most {most}, or 'auto'."
-                )
-        codec, networks, plan = self.architecture.build(snapshots, latent_dim, dtype)
-        if not (self.loss.rom or self.loss.latent) and any(p.numel() for p in networks.decoder.parameters()):
+    def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
+        latent_dim, choices = self._latent_dim(data)
+        prepared = self.architecture.prepare(data.load(), latent_dim, dtype)
+        networks: Any = prepared.networks
+        if not self.loss.trains_reduced_map and any(p.numel() for p in networks.decoder.parameters()):
             networks.reduced_map.requires_grad_(False)
-        return codec, networks, plan
+        return replace(prepared, choices={**choices, **prepared.choices})
 
-    def encode(self, snapshots: Snapshots, split: Split) -> Batch:
-        codec, outputs = self.codec, snapshots.outputs
-        device, dtype = codec.weights.device, next(self.networks.parameters()).dtype
-        weights = codec.weights.double().cpu().numpy()
-
-        def encoded(mu: Array, u: Array) -> list[Tensor]:
-            y = codec.packer(torch.from_numpy(u).to(device)).cpu()
-            norm, deviation = outputs.space.norm(u * weights), outputs.space.norm((u - outputs.mean) * weights)
-            outside = np.zeros(len(u))
-            if codec.offset is not None:
-                # By Pythagoras, what the basis misses is a constant of each sample.
-                whole = deviation if codec.offset.any() else norm
-                outside = (whole**2 - y.square().sum(dim=1).numpy()).clip(0)
-            found = codec.reader(torch.from_numpy(mu).to(device)).cpu(), y, torch.from_numpy(outside)
-            return [*(x.to(dtype) for x in found), torch.from_numpy(norm), torch.from_numpy(deviation)]
-
-        count = outputs.n_augmented if split == "train" else snapshots.count(split)
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            columns = stacked(starmap(encoded, snapshots.blocks(split, augmented=split == "train")), count)
-        batch = dict(zip(("mu", "y", "outside", "norm", "deviation"), columns, strict=True))
-        factors = self.loss.factors(batch["norm"].numpy(), batch["deviation"].numpy(), 1 / weights.mean())
-        batch["factors"] = torch.from_numpy(factors).to(dtype)
-        return {name: batch[name] for name in ("mu", "y", "outside", "factors")} if split == "train" else batch
-
-    def loss_of(self, batch: Batch) -> Tensor:
-        loss, networks, factors = self.loss, self.networks, batch["factors"]
-        rom, autoencoder, mismatch = networks(batch["mu"], batch["y"])
-        alphas = loss.weights(self.progress)
-        with torch.autocast(factors.device.type, enabled=False):
-            if networks.through_encoder:
-                third = loss.term(mismatch + batch["outside"], factors, loss.relative_rom)
-            elif loss.relative_latent:
-                sizes = networks.encoder(batch["y"]).detach().flatten(1).norm(dim=1)
-                third = ((mismatch + 1e-24).sqrt() / sizes.clamp_min(loss.floor * sizes.mean() + 1e-12)).mean()
-            else:
-                third = mismatch.mean()
-            return (
-                alphas[0] * loss.term(rom + batch["outside"], factors, loss.relative_rom)
-                + alphas[1] * loss.term(autoencoder + batch["outside"], factors, loss.relative_autoencoder)
-                + alphas[2] * third
+    def _latent_dim(self, data: SnapshotDataModule) -> tuple[int, Choices]:
+        snapshots, asked = data.load(), self.requested_dim
+        if (fixed := self.architecture.fixed_latent_dim(snapshots)) is not None:
+            if asked not in ("auto", fixed):
+                raise InputError(f"The encoder gives {fixed} numbers, but latent_dim is {asked}. Set it so.")
+            return fixed, {}
+        if asked == "auto":
+            self.advice = advice = data.advise(AUTO_TOLERANCE, "centered")
+            advised, aim = self.architecture.advised(advice), f"a centered error of {AUTO_TOLERANCE:.0%}"
+            why = (
+                f"by the {advice.bound}, for {aim}"
+                if advice.supported
+                else f"no n is shown to reach {aim}, and more modes no longer help"
             )
-
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        if self.loss.two_stage:
-            networks = self.networks
-            first = self.progress < self.loss.two_stage
-            for resting in [networks.reduced_map] if first else [networks.encoder, networks.decoder]:
-                resting.zero_grad()
-
-    def error_norms(self, batch: Batch) -> Batch:
-        rom, autoencoder, _ = self.networks(batch["mu"], batch["y"])
-        if self.finish is not None:
-            rom = self.networks.squared_norm(self.networks.decoder(self._phi(batch["mu"])) - batch["y"])
-        errors = {"rom": (rom + batch["outside"]).sqrt(), "autoencoder": (autoencoder + batch["outside"]).sqrt()}
-        return errors if self.loss.rom or self.loss.latent else {"autoencoder": errors["autoencoder"]}
-
-    def finishing(self, networks: Networks) -> nn.Module | None:
-        if not (self.plan.kernel_features and (self.loss.rom or self.loss.latent)):
-            return None
-        snapshots = self._trained_snapshots()
-        # The library's own batches hold the encoded split already.
-        train = getattr(self.trainer.train_dataloader, "tensors", None) or self.encode(snapshots, "train")
-        return correction(networks, self.plan.kernel_features, train, self.encode(snapshots, "val"))
+            return advised, {"latent_dim": Choice(advised, why, "--model.latent_dim")}
+        count, size = snapshots.count("train"), snapshots.outputs.space.size
+        if asked > min(count, size):
+            raise InputError(
+                f"latent_dim {asked} is more than {count} training snapshots of {size} values can support. "
+                f"Use at most {min(count, size)}, or 'auto'."
+            )
+        return int(asked), {}
 
     @property
-    def _phi(self) -> nn.Module:
-        return self.networks.phi if self.finish is None else self.finish.to(self.device).around(self.networks.phi)
+    def finished_networks(self) -> Networks:
+        """Ψ′, Ψ and φ as the model answers with them: after training, with its closed-form steps."""
+        return self.networks if self.finish is None else self.finish.applied_to(self.networks, self.codec)
 
-    def forward(self, mu: Tensor) -> Tensor:
-        """Flat solutions for a batch of inputs, in physical units."""
-        return nn.Sequential(self.codec.reader, self._phi, self.networks.decoder, self.codec.writer)(mu.flatten(1))
+    def network(self) -> nn.Module:
+        networks = self.finished_networks
+        layers = self.codec.from_input, networks.phi, networks.decoder, self.codec.to_solution
+        # One flat sequence is quicker to query.
+        return nn.Sequential(
+            *(part for layer in layers for part in (layer if type(layer) is nn.Sequential else [layer]))
+        )
+
+    def latent(self, mu: Tensor) -> Tensor:
+        """φ(μ): the latent numbers of a batch of inputs in physical units."""
+        return self.finished_networks.phi(self.codec.from_input(mu.flatten(1)))
+
+    def encode(self, u: Tensor) -> Tensor:
+        """Ψ′(u): the latent numbers of a batch of solutions in physical units."""
+        y = self.codec.from_solution(u.flatten(1)).to(next(self.networks.parameters()).dtype)
+        return self.finished_networks.encoder(y)
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Ψ(z): flat solutions in physical units, for a batch of latent numbers."""
+        return self.codec.to_solution(self.finished_networks.decoder(z))
 
     def reconstruct(self, u: Tensor) -> Tensor:
         """Ψ(Ψ′(u)) for a batch of solutions, in physical units."""
-        y = self.codec.packer(u.flatten(1)).to(next(self.networks.parameters()).dtype)
-        return self.codec.writer(self.networks.decoder(self.networks.encoder(y)))
+        return self.decode(self.encode(u))
 
-    def approximations(self) -> dict[str, Approximation]:
-        self.networks.eval()
-        device = self.codec.weights.device
-        return {
-            "pod": projection(self._trained_snapshots().outputs, self.latent_dim),
-            "autoencoder": lambda mu, u: on_arrays(self.reconstruct, device)(u),
-            "rom": lambda mu, u: on_arrays(self, device)(mu),
-        }
+    def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:
+        loss, scales, norms = self.loss, self.encoded.scales(self.loss), encoded.sizes[:, 0]
+        rom, autoencoder, mismatch = self._squared(self.networks, batch, encoded)
 
-    def surrogate(self) -> Surrogate:
-        network = self.copy_of(self.codec.reader, self._phi, self.networks.decoder, self.codec.writer)
-        return calibrated(
-            network, self._trained_snapshots(), method=self.architecture.method, latent_dim=self.latent_dim
+        def of_codes(squared: Tensor) -> Tensor:
+            return loss.latent_term(squared, self.networks.encoder(encoded.y) if loss.relative_latent else None)
+
+        def of_fields(squared: Tensor) -> Tensor:
+            return scales.term(squared + encoded.outside, norms, loss.relative_rom)
+
+        alphas = loss.weights(self.stage)
+        with torch.autocast(norms.device.type, enabled=False):
+            return (
+                alphas[0] * scales.term(rom, norms, loss.relative_rom)
+                + alphas[1] * scales.term(autoencoder, norms, loss.relative_autoencoder)
+                + alphas[2] * self.networks.third_term(mismatch, of_codes, of_fields)
+            )
+
+    def _squared(self, networks: Networks, batch: Batch, encoded: Encoded) -> tuple[Tensor, Tensor, Tensor]:
+        """‖u − model(μ)‖², ‖u − Ψ(Ψ′(u))‖² and the reduced map's squared mismatch, for each sample."""
+        rom, autoencoder, mismatch = networks(encoded.x, encoded.y)
+        rom = (
+            self.encoded.squared_norm(self(batch.mu).flatten(1) - batch.u)
+            if self.has_own_forward
+            else rom + encoded.outside
+        )
+        return rom, autoencoder + encoded.outside, mismatch
+
+    def squared_errors(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
+        rom, autoencoder, _ = self._squared(self.finished_networks, batch, encoded)
+        return (
+            {"rom": rom, "autoencoder": autoencoder} if self.loss.trains_reduced_map else {"autoencoder": autoencoder}
         )
 
-    def _own_classes(self) -> list[type[nn.Module]]:
-        given = [value for value in vars(self.architecture).values() if isinstance(value, nn.Module)]
-        return super()._own_classes() + [type(module) for network in given for module in network.modules()]
+    def _more_callbacks(self) -> list[Callback]:
+        return [TwoStages(self.loss.two_stage)] if self.loss.two_stage else []
+
+    def closed_form_steps(self) -> None:
+        plan = self.plan if self.loss.trains_reduced_map else replace(self.plan, kernel_features=0)
+        # The steps know nothing of a subclass's own loss or forward, and must not undo what those have trained.
+        before = self.validation_score() if self.is_extended else np.inf
+        self.finish, choices = finish(self.networks, self.codec, self.encoded, self.encoded.scales(self.loss), plan)
+        if self.is_extended and self.finish is not None and self.validation_score() > before:
+            why = "with the model's own forward and loss, it is worse on validation"
+            self.finish, choices = None, {"kernel": Choice(False, why, "--model.architecture.kernel")}
+        self.choices.update(choices)
+
+    def _baselines(self) -> dict[str, Approximation]:
+        return {"autoencoder": lambda mu, u: on_arrays(self.reconstruct, self.device)(u)}
+
+    def _holders(self) -> list[Any]:
+        return [self, self.architecture, *vars(self.architecture).values()]

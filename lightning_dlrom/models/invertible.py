@@ -1,20 +1,22 @@
 """An operator that is invertible by construction, on every mesh (Furuya et al. 2024)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_dlrom.assessment.errors import Approximation, on_arrays, projection
+from lightning_dlrom.assessment.errors import Approximation
 from lightning_dlrom.assessment.invertibility import Invertibility, require_one_space
-from lightning_dlrom.assessment.trust import calibrated
+from lightning_dlrom.data.batches import Batch
+from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import Batch, SurrogateModule
+from lightning_dlrom.models import calibration
+from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.nn.bases import SquaredNorm
+from lightning_dlrom.models.preparation import Encoded, Prepared
 from lightning_dlrom.nn.contractions import Activation, Contractions
 from lightning_dlrom.nn.invertible import (
     Block,
@@ -25,12 +27,20 @@ from lightning_dlrom.nn.invertible import (
     PositiveLinear,
     ResidualLayers,
 )
-from lightning_dlrom.snapshots import Snapshots, Split
+from lightning_dlrom.nn.networks import Codec
+from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.spaces.laplace import laplacian_modes
 from lightning_dlrom.spectra import pod
-from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
+from lightning_dlrom.surrogate import InvertibleSurrogate
 from lightning_dlrom.surrogate.invertible import require_lumped
+
+# These were set on the validation split of `recipes.semilinear`.
+PLAN = Plan(steps=8000, batch_size=128, lr=1e-2, reason="for an invertible operator")
+BENDING = 0.3  # the share of a typical input's norm at which the activations bend
+SMALL_MESH = 1000  # dofs, below which a second thread gains nothing
+# What the check refuses. Each lies between the semilinear map's value and those of Darcy's and of a fold.
+LEAST_STRETCH, LEAST_RECOVERED, MOST_REMAINDER = 0.02, 0.3, 0.5
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,7 @@ class InvertibleOperator(SurrogateModule):
     """
 
     networks: Composition
+    loss, method, surrogate_class = Loss(), "invertible operator", InvertibleSurrogate
 
     def __init__(
         self,
@@ -87,20 +98,23 @@ class InvertibleOperator(SurrogateModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if self.has_own_forward:
+            raise InputError("An invertible operator's inverse and certificate hold only for its own `forward`.")
         self.requested_dim, self.basis, self.layers, self.check = latent_dim, basis, layers, check
         self.reflection, self.linear, self.pointwise = reflection, linear, pointwise
 
-    def _build(self, data: Any, dtype: torch.dtype) -> tuple[nn.Module, nn.Module, Plan]:
-        snapshots: Snapshots = data.load()
+    def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
+        snapshots = data.load()
         space, layers = snapshots.inputs.space, self.layers
-        require_one_space(snapshots)
         if self.check:
             self._check(Invertibility.of_snapshots(snapshots))
+        else:
+            require_one_space(snapshots)
         if self.pointwise:
             require_lumped(space)
         modes = self._modes(snapshots)
         size = modes.shape[1]
-        scale = 0.3 * float(np.sqrt(np.mean(snapshots.inputs.norms**2)))
+        scale = BENDING * float(np.sqrt(np.mean(snapshots.inputs.norms**2)))
         residual = ResidualLayers(
             Contractions(layers.count, size, layers.width, layers.depth, layers.delta, scale, layers.activation)
         )
@@ -108,20 +122,17 @@ class InvertibleOperator(SurrogateModule):
         for block in placed:
             block.place(modes[:, :1] if isinstance(block, Householder) else modes, space.gram)
         blocks: list[Block] = [*placed, *([MonotoneActivation()] * self.pointwise)]
-        norm = SquaredNorm(snapshots.outputs.space.gram, dtype)
-        return (
-            norm,
-            Composition(blocks, size).to(dtype),
-            Plan(steps=8000, batch_size=128, lr=1e-2, single_thread=space.size < 1000),
-        )
+        codec = Codec.reshaping((space.size,), (space.size,), snapshots.outputs.balance()[0], dtype)
+        plan = replace(PLAN, single_thread=space.size < SMALL_MESH)
+        return Prepared(codec, Composition(blocks, size).to(dtype), plan, {})
 
     def _check(self, estimate: Invertibility) -> None:
         reachable = (1 - self.layers.delta) ** self.layers.count
-        if estimate.lower < max(0.02 * estimate.upper, 0.0 if self.linear else reachable):
+        if estimate.lower < max(LEAST_STRETCH * estimate.upper, 0.0 if self.linear else reachable):
             cause = f"is far from invertible: it stretches differences by {estimate.lower:.2g} to {estimate.upper:.2g}"
-        elif estimate.recovered < 0.3:
+        elif estimate.recovered < LEAST_RECOVERED:
             cause = f"is far from invertible: its outputs explain only {estimate.recovered:.0%} of a leading input mode"
-        elif estimate.remainder > 0.5 and not (self.linear or self.pointwise):
+        elif estimate.remainder > MOST_REMAINDER and not (self.linear or self.pointwise):
             cause = f"is not identity plus compact: it changes the input's fine modes by {estimate.remainder:.0%}"
         else:
             return
@@ -138,50 +149,38 @@ class InvertibleOperator(SurrogateModule):
         if self.basis == "laplacian":
             varying = np.abs(next(snapshots.inputs.blocks("train"))).max(axis=0)
             modes = laplacian_modes(space, size, np.flatnonzero(varying > 1e-12 * varying.max()))
-            return modes @ np.linalg.inv(np.linalg.cholesky(modes.T @ (space.gram @ modes))).T
+            return _orthonormal(modes, space.gram)
         if self.basis == "kl":
             return snapshots.inputs.spectrum(size).modes
         return pod(lambda: (rows for x, u in snapshots.blocks("train") for rows in (x, u - x)), space.gram, size).modes
 
-    def encode(self, snapshots: Snapshots, split: Split) -> Batch:
-        x, u = (np.concatenate(blocks) for blocks in zip(*snapshots.blocks(split, split == "train"), strict=True))
-        norm, deviation = (snapshots.outputs.space.norm(rows) for rows in (u, u - snapshots.outputs.mean))
-        arrays = {"x": x, "u": u, "factors": Loss().factors(norm, deviation, 1.0), "norm": norm, "deviation": deviation}
-        return {
-            name: torch.from_numpy(array).to(next(self.networks.parameters()).dtype) for name, array in arrays.items()
-        }
+    def network(self) -> nn.Module:
+        return self.networks
 
-    def _squared_errors(self, batch: Batch) -> Tensor:
+    def squared_errors(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
         # Low precision would break the bounds that the certificate rests on.
         with torch.autocast(self.device.type, enabled=False):
-            return self.codec(self.networks(batch["x"]) - batch["u"])
+            return {"rom": self.encoded.squared_norm(self.networks(encoded.x) - encoded.y)}
 
-    def loss_of(self, batch: Batch) -> Tensor:
-        return Loss.term(self._squared_errors(batch), batch["factors"], relative=True)
+    def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:
+        squared = self.squared_errors(batch, encoded)["rom"]
+        return self.encoded.scales(self.loss).term(squared, encoded.sizes[:, 0], relative=True)
 
-    def error_norms(self, batch: Batch) -> Batch:
-        return {"rom": self._squared_errors(batch).sqrt()}
+    def _baselines(self) -> dict[str, Approximation]:
+        return {"identity": lambda x, u: x}
 
-    def forward(self, x: Tensor) -> Tensor:
-        """F on a batch, flat."""
-        return self.networks(x.flatten(1))
-
-    def approximations(self) -> dict[str, Approximation]:
-        return {
-            "pod": projection(self._trained_snapshots().outputs, self.latent_dim),
-            "identity": lambda x, u: x,
-            "rom": lambda x, u: on_arrays(self, self.device)(x),
-        }
-
-    def surrogate(self) -> Surrogate:
-        snapshots, network = self._trained_snapshots(), self.copy_of(self.networks)[0].double()
-        for block in network.blocks:  # type: ignore[union-attr]
+    def saved_network(self) -> nn.Module:
+        space = self.snapshots.inputs.space if self.snapshots else calibration.spaces(self.calibration or {})[0]
+        network = self.networks.double()
+        for block in network.blocks:
             if isinstance(block, ResidualLayers):
                 block.networks.fix()
             if isinstance(block, OnBasis):
                 # Training rounded the basis to its own precision. The certificate needs it orthonormal again.
-                modes, gram = block.basis.numpy(), snapshots.inputs.space.gram
-                block.place(modes @ np.linalg.inv(np.linalg.cholesky(modes.T @ (gram @ modes))).T, gram)
-        return calibrated(
-            network, snapshots, InvertibleSurrogate, method="invertible operator", latent_dim=self.latent_dim
-        )
+                block.place(_orthonormal(block.basis.numpy(), space.gram), space.gram)
+        return network
+
+
+def _orthonormal(modes: Array, gram: Any) -> Array:
+    """Columns with the same span that are orthonormal in a Gram matrix."""
+    return modes @ np.linalg.inv(np.linalg.cholesky(modes.T @ (gram @ modes))).T

@@ -1,7 +1,9 @@
 """The reduced map for problems in which the solution at a point depends mostly on the input near it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,16 +11,45 @@ import torch
 from torch import nn
 
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.models.autoencoder import LARGE_LATENT
+from lightning_dlrom.models.family import Family, ReducedMap, Task
+from lightning_dlrom.models.features import TrainVal, from_least_squares
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.models.reduction import Basis
 from lightning_dlrom.nn.bases import Analysis, Channels, reading
-from lightning_dlrom.nn.local import GridMap, SpectralMap
+from lightning_dlrom.nn.dense import InverseChart, Leading
+from lightning_dlrom.nn.local import Beside, DenseAndLocal, GridMap, SpectralMap
+from lightning_dlrom.nn.networks import NetworksThroughEncoder
 from lightning_dlrom.nn.sparse import SparseMap
-from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
 from lightning_dlrom.spaces import Array, Indices, Space
 
-# Larger 2D grids are averaged down to this, so that memory and the cost of a step stop growing.
+# Larger grids are averaged or cut into patches down to this, so that memory and the cost of a step stop growing.
 MAX_SIDE = 64
+
+# All that follows was set on the validation splits of Burgers, rough and two-phase Darcy, and a 16² Darcy set.
+SMALLEST_SIDE = 8
+SPECTRAL_ABOVE = 24  # points a side of a 2D grid
+SPECTRAL_PATCHES = 13.5  # a side
+SPECTRAL_LAYERS = 3
+WIDTHS = {"line": 48, "small plane": 24, "spectral": 32}
+# A dense map overfits an input with MANY_MODES above a tail of COARSE_TAIL, unless each has SAMPLES_PER_MODE.
+COARSE_TAIL, MANY_MODES, SAMPLES_PER_MODE = 0.3, 24, 200
+# At a large n, it also overfits an input whose first 64 modes leave FINE_TAIL, up to ROUGH_SAMPLES.
+FINE_TAIL, ROUGH_SAMPLES = 0.1, 20_000
+# The dense map beside a spectral one: its size, the samples that each of its features needs, and how much
+# shorter its steps are, since the spectral map's learning rate is high for it.
+DENSE_FEATURES, DENSE_OUTPUTS, DENSE_WIDTHS, SAMPLES_PER_FEATURE, DENSE_SLOWING = 24, 48, [64, 64], 170, 5
+SPECTRAL_DECAY, DECAY_FALLS_FROM = 0.1, 1000  # the weight decay, which falls as 1/samples from so many on
+# At a small n the autoencoder limits the error, and it would only overfit in more steps.
+STEPS_AT_SMALL_N = 1500
+# A local map's queries are dear already, so a kernel that gains 5% is worth having. It needs no products of
+# input and solution, which the map has.
+_PLAN = Plan(kernel_worthwhile=0.95, kernel_bilinear=False)
+PLANS = {
+    "spectral": replace(_PLAN, steps=2500, batch_size=16, lr=2e-2, betas=(0.9, 0.95), reason="for a spectral map"),
+    "dilated": replace(_PLAN, steps=2000, batch_size=16, reason="for a local map with dilations"),
+    "plain": replace(_PLAN, steps=5000, batch_size=32, reason="for a local map"),
+}
 
 
 def _channels(space: Space) -> tuple[tuple[int, ...], Indices] | None:
@@ -31,8 +62,16 @@ def _channels(space: Space) -> tuple[tuple[int, ...], Indices] | None:
     return grid, np.concatenate([np.broadcast_to(dofs, (len(dofs), points)) for dofs in rows])
 
 
+def _shared_grid(snapshots: Snapshots) -> tuple[tuple[int, ...], Indices, Indices] | None:
+    """The grid that inputs and outputs both lie on, if any, and the dofs of each by channel and point."""
+    inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
+    if inputs is None or outputs is None or inputs[0] != outputs[0]:
+        return None
+    return inputs[0], inputs[1], outputs[1]
+
+
 @dataclass
-class LocalMap:
+class LocalMap(Family):
     """φ = Ψ′ after a network that is shared along a 1D or 2D grid, which inputs and outputs must both lie on.
 
     Args:
@@ -54,6 +93,8 @@ class LocalMap:
     spectral: int = 0
     pooling: int = 1
 
+    name = "local"
+
     def __post_init__(self) -> None:
         sizes = self.stride, self.width, self.depth, self.pooling, self.spectral + 1, *self.dilations
         if min(sizes) < 1 or self.window < self.stride:
@@ -62,66 +103,85 @@ class LocalMap:
             raise InputError(f"Give dilations or spectral layers, not both: {self}.")
 
     @classmethod
-    def spanning(cls, snapshots: Snapshots) -> "LocalMap | None":
+    def for_data(cls, snapshots: Snapshots) -> Self | None:
         """A map that reaches across the whole grid, if inputs and outputs lie on one."""
-        inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
-        if inputs is None or outputs is None or inputs[0] != outputs[0] or min(inputs[0]) < 8:
+        shared = _shared_grid(snapshots)
+        if shared is None or min(shared[0]) < SMALLEST_SIDE:
             return None
-        side, planar = max(inputs[0]), len(inputs[0]) == 2
-        if planar and side > 24:
-            pooling = -(-side // MAX_SIDE)
-            stride = round(side / pooling / 13.5)
-            return cls(3 * stride, stride, 32, spectral=3, pooling=pooling)
-        stride = 1 if planar else -(-side // 64)
-        dilations = (*(2**k for k in range(int(np.log2(-(-side // stride) - 1)) + 1)), 1)
-        return cls(stride + 2 * -(-stride // 4), stride, 24 if planar else 48, 2, dilations)
+        side, planar = max(shared[0]), len(shared[0]) == 2
+        if planar and side > SPECTRAL_ABOVE:
+            pooling = math.ceil(side / MAX_SIDE)
+            stride = round(side / pooling / SPECTRAL_PATCHES)
+            return cls(3 * stride, stride, WIDTHS["spectral"], spectral=SPECTRAL_LAYERS, pooling=pooling)
+        stride = 1 if planar else math.ceil(side / MAX_SIDE)
+        patches, overlap = math.ceil(side / stride), math.ceil(stride / 4)
+        doubling = [2**k for k in range((patches - 1).bit_length())]
+        return cls(stride + 2 * overlap, stride, WIDTHS["small plane" if planar else "line"], dilations=(*doubling, 1))
 
-    @classmethod
-    def suited_to(cls, snapshots: Snapshots, fine: bool = False) -> "LocalMap | None":
-        """The `spanning` map, if the input has too many modes for the snapshots to pin down a dense one.
+    def reason_to_prefer(self, snapshots: Snapshots, latent_dim: int) -> str | None:
+        spectrum, count = snapshots.inputs.unskewed.spectrum(USUAL_RANK, scaled=True), snapshots.inputs.n_augmented
+        modes = spectrum.rank_for(COARSE_TAIL)
+        if modes >= MANY_MODES and count <= SAMPLES_PER_MODE * modes:
+            return f"a dense map of {modes} large input modes would overfit {count} samples"
+        rough = spectrum.rank_for(FINE_TAIL) >= USUAL_RANK and count <= ROUGH_SAMPLES
+        if self.spectral and latent_dim >= LARGE_LATENT and rough:
+            return "the input is rough, and at this n its small modes count"
+        return None
 
-        If the latent space is `fine`, then the input's small modes count too.
-        """
-        if (local := cls.spanning(snapshots)) is None:
-            return None
-        spectrum, count = snapshots.inputs.unskewed.spectrum(64, scaled=True), snapshots.inputs.n_augmented
-        modes = spectrum.rank_for(0.3)
-        rough = fine and local.spectral and spectrum.rank_for(0.1) >= 64 and count <= 20_000
-        return local if rough or (modes >= 24 and count <= 200 * modes) else None
+    def takes_amplitude(self) -> bool:
+        return self.spectral > 0  # Its dense part can predict one.
 
-    def plan(self, count: int) -> Plan:
-        """How to train it on so many samples."""
+    def output_rank(self, latent_dim: int) -> int | None:
+        # Where a local map is needed, further modes are not a function of the leading ones.
+        return latent_dim if latent_dim >= LARGE_LATENT else None
+
+    def build(self, task: Task) -> ReducedMap:
         if self.spectral:
-            return Plan(2500, 16, 2e-2, weight_decay=min(0.1, 100 / count), betas=(0.9, 0.95))
-        return Plan(2000, 16, 5e-3) if self.dilations else Plan(5000, 32, 5e-3)
+            transform, network, plan = self._beside_dense(task)
+        else:
+            (transform, network), plan = self._shared(task), PLANS["dilated" if self.dilations else "plain"]
+        if task.latent_dim < LARGE_LATENT:
+            plan = replace(plan, steps=min(plan.steps, STEPS_AT_SMALL_N))
+        return ReducedMap(transform, network, plan, NetworksThroughEncoder)
 
-    def build(
-        self, snapshots: Snapshots, basis: Basis, dtype: torch.dtype, scales: Array | float = 1.0
-    ) -> tuple[nn.Module, nn.Module]:
-        """The input's reader, and the map from it to the basis's coefficients, each divided by its scale."""
-        inputs, outputs = _channels(snapshots.inputs.space), _channels(snapshots.outputs.space)
-        if inputs is None or outputs is None or inputs[0] != outputs[0]:
+    def _beside_dense(self, task: Task) -> tuple[nn.Module, nn.Module, Plan]:
+        """A dense map takes what the input's few large modes do, which leaves the detail to the local one."""
+        to_features, features = task.features()
+        count, rank = task.inputs.n_augmented, task.basis.rank
+        to_coefficients = InverseChart(task.chart)
+        to_coefficients.scale /= DENSE_SLOWING
+        targets = TrainVal(DENSE_SLOWING * task.targets.train, DENSE_SLOWING * task.targets.val)
+        seen = min(features.size, DENSE_FEATURES, 1 + count // SAMPLES_PER_FEATURE)
+        dense = from_least_squares(features, targets, seen, min(rank, DENSE_OUTPUTS), DENSE_WIDTHS)
+        to_channels, shared = self._shared(task, to_coefficients.scale.numpy())
+        both = DenseAndLocal(nn.Sequential(Leading(seen), dense, Leading(rank)), shared, features.size)
+        decay = SPECTRAL_DECAY * min(1.0, DECAY_FALLS_FROM / count)
+        plan = replace(PLANS["spectral"], weight_decay=decay, kernel_features=features.size)
+        return Beside(to_features, to_channels), nn.Sequential(both, to_coefficients), plan
+
+    def _shared(self, task: Task, scales: Array | float = 1.0) -> tuple[nn.Module, nn.Module]:
+        """The input's transform to channels, and the network from those to y, with each yᵢ divided by its scale."""
+        if (shared := _shared_grid(task.snapshots)) is None:
             raise InputError("A local map needs inputs and outputs on one even 1D or 2D grid. Set `local` to null.")
-        (grid, given), wanted = inputs, outputs[1]
+        (grid, given, wanted), inputs, frame = shared, task.inputs, task.basis.frame
         # One offset for a whole channel: a shared network must see the same value alike everywhere.
-        side = snapshots.inputs.unskewed
-        frame = side.frame
-        reader: nn.Module = Channels(given, frame.offset[given].mean(axis=1), frame.unit[given[:, 0]], dtype)
-        frame = basis.frame
-        shape = (frame.offset[wanted] - frame.offset[wanted].mean(axis=1, keepdims=True)) / frame.unit[wanted]
-        matrix = (frame.gram @ (basis.spectrum.modes / scales))[wanted.ravel()]
-        # A network that knows where its patches lie has no need to learn the mean's shape.
-        bias = -shape.ravel() @ matrix * (not (self.dilations or self.spectral))
+        offsets, units = inputs.frame.offset[given].mean(axis=1), inputs.frame.unit[given[:, 0]]
+        transform: nn.Module = Channels(given, offsets, units, task.dtype)
+        matrix = (frame.gram @ (task.basis.spectrum.modes / scales))[wanted.ravel()]
+        # A network that does not know where its patches lie cannot learn the shape of the mean, so it is given that.
+        mean_shape = (frame.offset[wanted] - frame.offset[wanted].mean(axis=1, keepdims=True)) / frame.unit[wanted]
+        bias = np.zeros(matrix.shape[1]) if self.dilations or self.spectral else -mean_shape.ravel() @ matrix
         if self.pooling > 1:
             sums = _pooling(grid, self.pooling)
-            averages = sp.diags_array(1 / sums.sum(axis=1)) @ sums
-            reader = nn.Sequential(reader, SparseMap(sp.block_diag([averages] * len(given), "csr")).to(dtype))
-            matrix, grid = sp.block_diag([sums] * len(wanted)) @ matrix, tuple(-(-n // self.pooling) for n in grid)
-        to_basis = Analysis(matrix, np.zeros(len(matrix)), np.ones(len(matrix)), dtype)
+            averages = sp.block_diag([sp.diags_array(1 / sums.sum(axis=1)) @ sums] * len(given), "csr")
+            transform = nn.Sequential(transform, SparseMap(averages).to(task.dtype))
+            matrix = sp.block_diag([sums] * len(wanted)) @ matrix
+            grid = tuple(math.ceil(length / self.pooling) for length in grid)
+        to_basis = Analysis(matrix, np.zeros(len(matrix)), np.ones(len(matrix)), task.dtype)
         to_basis.bias += torch.from_numpy(bias)
         sizes = grid, (len(given), len(wanted)), self.window, self.stride, self.width, self.depth
         network = SpectralMap(*sizes, self.spectral) if self.spectral else GridMap(*sizes, tuple(self.dilations))
-        return reading(reader, side.logged, side.space.size), nn.Sequential(network, to_basis)
+        return reading(transform, inputs.logged, inputs.space.size), nn.Sequential(network, to_basis)
 
 
 def _pooling(grid: tuple[int, ...], factor: int) -> sp.csr_array:

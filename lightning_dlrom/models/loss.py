@@ -2,12 +2,35 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces import Array
+
+# Added under a root, it keeps the gradient finite at an exact fit.
+TINY = 1e-24
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Turns errors into terms of the loss.
+
+    Attributes:
+        relative: Multiplies ‖e‖ / ‖u‖.
+        squared: Multiplies ‖e‖².
+        least_norm: The floor under ‖u‖.
+    """
+
+    relative: float
+    squared: float
+    least_norm: float
+
+    def term(self, squared_errors: Tensor, norms: Tensor, relative: bool) -> Tensor:
+        """The mean of one term over a batch, from ‖e‖² and ‖u‖ of each sample."""
+        if not relative:
+            return self.squared * squared_errors.mean()
+        factors = (self.relative / len(norms)) / norms.clamp_min(self.least_norm)
+        return torch.dot((squared_errors + TINY).sqrt(), factors)
 
 
 @dataclass(frozen=True)
@@ -49,28 +72,34 @@ class Loss:
                 f"two_stage in [0, 1): {self}."
             )
 
-    def weights(self, progress: float) -> tuple[float, float, float]:
-        """(α₁, α₂, α₃) once a share of the training is done."""
+    def weights(self, stage: int) -> tuple[float, float, float]:
+        """(α₁, α₂, α₃); with `two_stage`, in stage 1 or 2."""
         if not self.two_stage:
             return self.rom, self.autoencoder, self.latent
-        return (0.0, self.autoencoder, 0.0) if progress < self.two_stage else (0.0, 0.0, self.latent)
+        return (0.0, self.autoencoder, 0.0) if stage == 1 else (0.0, 0.0, self.latent)
 
-    def factors(self, norms: Array, deviations: Array, unit: float) -> Array:
-        """What multiplies ‖e‖ (column 0) and ‖e‖² (column 1) of each sample.
+    @property
+    def trains_reduced_map(self) -> bool:
+        """Whether any term holds φ."""
+        return bool(self.rom or self.latent)
+
+    def scales(self, norm: float, deviation: float, unit: float) -> Scales:
+        """The constants of the terms for one set.
 
         Args:
-            norms: ‖u‖ of each sample, in the norm that errors will be in.
-            deviations: ‖u − ū‖, likewise.
+            norm: The mean of ‖u‖, in the norm that errors will be in.
+            deviation: The mean of ‖u − ū‖, likewise.
             unit: What 1 in that norm is in the mass norm.
         """
-        size = norms.mean() or 1.0
-        spread = deviations.mean() if deviations.mean() > 1e-12 * size else size
-        relative = (size / spread if self.scaled else 1.0) / np.maximum(norms, self.floor * size)
-        return np.column_stack([relative, np.full_like(norms, spread**-2 if self.scaled else unit**2)])
+        size = norm or 1.0
+        spread = deviation if deviation > 1e-12 * size else size  # Constant solutions have no spread.
+        if self.scaled:
+            return Scales(size / spread, spread**-2, self.floor * size)
+        return Scales(1.0, float(unit) ** 2, self.floor * size)
 
-    @staticmethod
-    def term(squared: Tensor, factors: Tensor, relative: bool) -> Tensor:
-        """The mean of one term over a batch, from ‖e‖² of each sample."""
-        # The tiny addend keeps the gradient of the root finite at an exact fit.
-        values = (squared + 1e-24).sqrt() if relative else squared
-        return torch.dot(values, factors[:, 0 if relative else 1]) / len(values)
+    def latent_term(self, mismatch: Tensor, codes: Tensor | None) -> Tensor:
+        """The mean third term from |Ψ′(u) − φ(μ)|² of each sample; relative to the codes Ψ′(u), if they are given."""
+        if codes is None:
+            return mismatch.mean()
+        sizes = codes.detach().flatten(1).norm(dim=1)
+        return ((mismatch + TINY).sqrt() / sizes.clamp_min(self.floor * sizes.mean() + TINY**0.5)).mean()

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.architectures import Architecture, Built, FullSpace
+from lightning_dlrom.models.architectures import Architecture, FullSpace
+from lightning_dlrom.models.preparation import Prepared
 from lightning_dlrom.nn.dense import SoftClamp
 from lightning_dlrom.nn.sparse import MeshInformed
 from lightning_dlrom.snapshots import Snapshots
@@ -41,12 +42,12 @@ class PaperNetworks(Architecture):
     clamp: float | None = None
     geodesic: bool = False
 
-    def build(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Built:
+    def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
         size = snapshots.outputs.space.size
         encoder = _dense([size, *self.encoder, latent_dim])
         decoder = _dense([latent_dim, *self.decoder, size])[:-1] + ([SoftClamp(self.clamp)] if self.clamp else [])
         networks = [nn.Flatten(), *encoder], decoder, self._reduced_map(snapshots.inputs.space, latent_dim)
-        return FullSpace(*(nn.Sequential(*layers) for layers in networks)).build(snapshots, latent_dim, dtype)
+        return FullSpace(*(nn.Sequential(*layers) for layers in networks)).prepare(snapshots, latent_dim, dtype)
 
     def _reduced_map(self, space: Space, latent_dim: int) -> list[nn.Module]:
         points = space.coordinates

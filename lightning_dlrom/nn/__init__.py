@@ -1,1 +1,1 @@
-"""Plain torch layers. Stored files name them by module and class, so moving one needs a migration."""
+"""Plain torch layers. Each needs a name in `storage.layer_names`, by which files know it."""

@@ -29,9 +29,10 @@ class _Basis(nn.Module):
         self.register_buffer("offset", exact and exact[0])
         self.register_buffer("unit", exact and exact[1])
 
-    @staticmethod
-    def _foldable(offset: Tensor, unit: Tensor) -> bool:
-        return bool(((offset.abs() < 10 * unit) & (unit > 1e-12) & (unit < 1e12)).all())
+
+def fits_float32(offset: Any, unit: Any) -> bool:
+    """Whether values of about offset ± unit lose at most a digit of their variation, and no range, in float32."""
+    return bool(((abs(offset) < 10 * unit) & (unit > 1e-12) & (unit < 1e12)).all())
 
 
 def _copies(matrix: Any, offset: Any, unit: Any) -> list[Tensor]:
@@ -45,7 +46,7 @@ class Analysis(_Basis):
     def __init__(self, matrix: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         matrix, offset, unit = _copies(matrix, offset, unit)
-        if self._foldable(offset, unit):
+        if fits_float32(offset, unit):
             self._store(matrix.div_(unit), -(matrix @ offset), None, dtype)
         else:
             self._store(matrix, torch.zeros(len(matrix)), (offset, unit), dtype)
@@ -80,7 +81,7 @@ class Synthesis(_Basis):
     def __init__(self, basis: Any, offset: Any, unit: Any, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         basis, offset, unit = _copies(basis, offset, unit)
-        if self._foldable(offset, unit):
+        if fits_float32(offset, unit):
             self._store(basis.mul_(unit), offset, None, dtype)
         else:
             self._store(basis, torch.zeros(len(offset)), (offset, unit), dtype)

@@ -1,4 +1,4 @@
-"""The predictors of kernel regression."""
+"""The predictor of kernel regression."""
 
 from collections.abc import Callable
 from typing import Self
@@ -6,87 +6,111 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-FAMILIES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
 # Rows of a kernel matrix that are formed at once, so that a large batch needs little memory.
 BLOCK_ROWS = 128
 
 
-class _Float64(nn.Module):
+def _matern(shifted: Tensor, order: int) -> Tensor:
+    r = (order * (shifted - 1).clamp_min(1e-30)).sqrt()  # The root has no gradient at 0.
+    return (1 + r + r * r / 3 if order == 5 else 1 + r) * (-r).exp()
+
+
+# Each radial profile ρ(r), as a function of 1 + r².
+PROFILES: dict[str, Callable[[Tensor], Tensor]] = {
+    "inverse multiquadric": lambda shifted: shifted.rsqrt_(),
+    "squared exponential": lambda shifted: ((1 - shifted) / 2).exp(),
+    "Matérn 5/2": lambda shifted: _matern(shifted, 5),
+    "Matérn 3/2": lambda shifted: _matern(shifted, 3),
+}
+
+
+class Float64Module(nn.Module):
     """Moves between devices, but stays in float64: a kernel's large weights cancel in their sum."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(lambda x: moved if (moved := fn(x)).dtype == x.dtype else x.to(moved.device), recurse)
 
 
-class GaussianProcess(_Float64):
-    """x ↦ k(x, centres) · weights, for k = ρ(|w(x) − w(y)|) + a·(1 + x·y), in float64.
-
-    The warp w(x) = s · asinh(b (x − c)) / b gives each feature its own length, and can act like a logarithm.
+class Warp(Float64Module):
+    """x ↦ (asinh(b (x − c)) + asinh(b c)) / b for each feature: straight for a small b, and else like a logarithm.
 
     Args:
-        family: ρ, one of `FAMILIES`.
-        scales: s to start from, one for each feature.
+        bends: b.
+        shifts: c.
     """
 
-    centres: Tensor
-    weights: Tensor
+    bends: Tensor
+    shifts: Tensor
 
-    def __init__(self, family: str, scales: Tensor) -> None:
+    def __init__(self, bends: Tensor, shifts: Tensor) -> None:
         super().__init__()
-        self.family = family
-        self.log_scales = nn.Parameter(scales.double().log())
-        self.log_bends = nn.Parameter(torch.full_like(self.log_scales, -1.5))
-        self.shifts = nn.Parameter(torch.zeros_like(self.log_scales))
-        self.log_linear = nn.Parameter(torch.tensor(-2.0, dtype=torch.float64))
-        self.register_buffer("centres", torch.zeros(0, len(scales), dtype=torch.float64))
-        self.register_buffer("weights", torch.zeros(0, 0, dtype=torch.float64))
-
-    def _warped(self, x: Tensor) -> Tensor:
-        bent = (x - self.shifts) * self.log_bends.exp()
-        level = -self.shifts * self.log_bends.exp()
-        return (_asinh(bent) - _asinh(level)) * (self.log_scales - self.log_bends).exp()
-
-    def covariance(self, x: Tensor, y: Tensor) -> Tensor:
-        """k for each pair of rows."""
-        a, b = self._warped(x), self._warped(y)
-        squared = (a.square().sum(dim=1)[:, None] + b.square().sum(dim=1) - 2 * a @ b.T).clamp_min(1e-30)
-        if self.family == FAMILIES[0]:
-            smooth = (-squared / 2).exp()
-        else:
-            r = (squared * (5 if self.family == FAMILIES[1] else 3)).sqrt()
-            smooth = (1 + r + r * r / 3 if self.family == FAMILIES[1] else 1 + r) * (-r).exp()
-        return smooth + self.log_linear.exp() * (1 + x @ y.T)
+        self.register_buffer("bends", bends)
+        self.register_buffer("shifts", shifts)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.covariance(x.to(self.centres.dtype), self.centres) @ self.weights
+        return (_asinh((x - self.shifts) * self.bends) + _asinh(self.shifts * self.bends)) / self.bends
 
 
-class KernelSum(_Float64):
-    """x ↦ Σᵢ weightsᵢ / √(1 + |(x − centresᵢ) metric|²) + x · linear. Entries of x beyond the metric's are ignored."""
+class KernelSum(Float64Module):
+    """x ↦ Σᵢ weightsᵢ ρ(|(w(x) − w(centresᵢ)) metric|) + x · linear + bias.
+
+    Entries of x beyond the metric's are ignored.
+
+    Args:
+        metric: A square matrix.
+        centres: One row each.
+        weights: One row for each centre.
+        linear: One row for each feature.
+        bias: One row, if any.
+        profile: ρ, one of `PROFILES`.
+        warp: w, if it is not the identity.
+    """
 
     metric: Tensor
     slopes: Tensor
     levels: Tensor
     weights: Tensor
     linear: Tensor
+    bias: Tensor | None
+    warp: Warp | None
 
-    def __init__(self, metric: Tensor, centres: Tensor, weights: Tensor, linear: Tensor) -> None:
+    def __init__(
+        self,
+        metric: Tensor,
+        centres: Tensor,
+        weights: Tensor,
+        linear: Tensor,
+        bias: Tensor | None = None,
+        profile: str = "inverse multiquadric",
+        warp: Warp | None = None,
+    ) -> None:
         super().__init__()
-        points = centres @ metric
+        self.profile = profile
+        self.register_module("warp", warp)
+        self.register_buffer("metric", metric.double().contiguous())
+        # 1 + |p − c|² = (1 + |c|²) − 2c·p + |p|², which is one matrix product for all centres c.
+        points = self.points(centres)
         expanded = {"slopes": -2 * points.T, "levels": 1 + points.square().sum(dim=1)}
-        for name, tensor in {"metric": metric, **expanded, "weights": weights, "linear": linear}.items():
+        for name, tensor in {**expanded, "weights": weights, "linear": linear}.items():
             self.register_buffer(name, tensor.double().contiguous())
+        self.register_buffer("bias", bias)
+
+    def points(self, x: Tensor) -> Tensor:
+        """Float64 rows in the coordinates in which the kernel is radial."""
+        return (x if self.warp is None else self.warp(x)) @ self.metric
 
     def kernel(self, x: Tensor) -> Tensor:
-        """The inverse multiquadric between each float64 row and each centre."""
-        points = x @ self.metric
-        return torch.addmm(self.levels, points, self.slopes).add_(points.square().sum(dim=1, keepdim=True)).rsqrt_()
+        """ρ between each float64 row and each centre."""
+        points = self.points(x)
+        shifted = torch.addmm(self.levels, points, self.slopes).add_(points.square().sum(dim=1, keepdim=True))
+        return PROFILES[self.profile](shifted)
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.compiler.is_exporting() and len(x) > BLOCK_ROWS:
             return torch.cat([self(block) for block in x.split(BLOCK_ROWS)])
         wide = x[:, : len(self.metric)].double()
-        return torch.addmm(wide @ self.linear, self.kernel(wide), self.weights).to(x.dtype)
+        affine = wide @ self.linear if self.bias is None else torch.addmm(self.bias, wide, self.linear)
+        return torch.addmm(affine, self.kernel(wide), self.weights).to(x.dtype)
 
 
 class BilinearKernelSum(KernelSum):
@@ -118,10 +142,6 @@ class Corrected(nn.Module):
     def __init__(self, network: nn.Module, share: float, correction: nn.Module) -> None:
         super().__init__()
         self.network, self.share, self.correction = network, share, correction
-
-    def around(self, network: nn.Module) -> nn.Module:
-        """The same correction of another network. One with no share is left out."""
-        return Corrected(network, self.share, self.correction) if self.share else self.correction
 
     def forward(self, x: Tensor) -> Tensor:
         return self.correction(x).add(self.network(x), alpha=self.share)

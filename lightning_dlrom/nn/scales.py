@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_dlrom.nn.kernels import _Float64
+from lightning_dlrom.nn.kernels import Float64Module
 
 # Added to the kernel's diagonal. It keeps the factorisation stable when anchors nearly coincide.
 NUGGET = 1e-6
@@ -42,7 +42,7 @@ class Clues(NamedTuple):
     sizes: Any
 
 
-class ClueReader(_Float64):
+class ClueReader(Float64Module):
     """Maps flat inputs and their flat predictions to `Clues`.
 
     Args:
@@ -97,7 +97,7 @@ class Trend(NamedTuple):
     lowest: Any
 
 
-class ErrorScale(_Float64):
+class ErrorScale(Float64Module):
     """Maps flat inputs and predictions to exp(trend + caution), with one column for each bound.
 
     A trend fitted to usual inputs cannot be trusted beyond them. So the caution is `steepness` times the distance by

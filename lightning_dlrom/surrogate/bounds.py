@@ -1,6 +1,7 @@
 """Conformal error bounds: the scores that a surrogate keeps, their quantiles, and what `predict` returns."""
 
 import math
+import re
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,13 +31,13 @@ class Prediction(_Triple):
     field_bounds: dict[str, Any]
 
     def arrays(self) -> dict[str, Any]:
-        """All of it by name, as files hold it. Each of several fields adds a `bound_NAME`."""
+        """All of it by name, as files hold it. Each of several fields adds `bound_NAME`, in letters, digits and _."""
         several = self.field_bounds if len(self.field_bounds) > 1 else {}
-        return {**self._asdict(), **{f"bound_{name}": bound for name, bound in several.items()}}
+        return {**self._asdict(), **{re.sub(r"\W", "_", f"bound_{name}"): bound for name, bound in several.items()}}
 
 
 class Calibration(NamedTuple):
-    """The scores error / scale of held-out snapshots, for hierarchical conformal prediction (Lee, Barber and Willett).
+    """The scores error / scale of held-out snapshots, for hierarchical conformal prediction.
 
     Each of K cases has the weight 1 / (K + 1), which its rows share, and the new case has the rest at infinity. A
     quantile of that distribution then covers a row of a new case with at least its probability. With one row in each

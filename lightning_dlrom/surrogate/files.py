@@ -8,12 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_dlrom.nn.frozen import thaw
+from lightning_dlrom.errors import InputError
 from lightning_dlrom.nn.scales import SizeScale
+from lightning_dlrom.numbering import note_opened
 from lightning_dlrom.storage import Format, map_leaves, reading
+from lightning_dlrom.storage.frozen import freeze, thaw
 from lightning_dlrom.surrogate.bounds import Calibration
 from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
 from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
+from lightning_dlrom.surrogate.saving import agree, answers
 
 
 def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] = ()) -> Surrogate:
@@ -26,12 +29,21 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] 
     content = load_tensors(Path(path), FORMAT, "Give the surrogate.pt of a finished fit.")
     classes = list(classes) if isinstance(classes, Iterable) else [classes]
     kind = {kind.kind: kind for kind in (Surrogate, InvertibleSurrogate)}[content["kind"]]
-    info = map_leaves(content["info"], Tensor, Tensor.numpy)
+    info = content["info"] = map_leaves(content["info"], Tensor, Tensor.numpy)
     if content["version"] == 1:
         scale, info["calibration"] = _bounds_of_version_1(info["calibration"])
-    else:
-        scale = content["error_scale"] and thaw(content["error_scale"])
-    return kind(thaw(content["network"], classes), thaw(content["guard"]), info, scale)
+        content["error_scale"] = freeze(scale)
+    for space in info["spaces"]:
+        note_opened(space)
+    surrogate = kind.around(thaw(content["network"], classes), content)
+    if classes and "check" in content:
+        inputs, expected = (content["check"][key].numpy() for key in ("inputs", "answers"))
+        if not agree(answers(surrogate.network, inputs), expected):
+            raise InputError(
+                f"With the classes given, {path} does not answer as it did when it was saved. Pass the very classes "
+                "that it was trained with, unedited."
+            )
+    return surrogate
 
 
 def _bounds_of_version_1(stored: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:

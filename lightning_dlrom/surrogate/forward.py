@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.errors import InputError, TrainingError
-from lightning_dlrom.nn.frozen import freeze
-from lightning_dlrom.storage import Format, atomic, map_leaves
+from lightning_dlrom.storage import Format, map_leaves
+from lightning_dlrom.storage.frozen import freeze, thaw
 from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Prediction, cases_needed
 from lightning_dlrom.surrogate.queries import BLOCK_VALUES, Queries
+from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
@@ -173,18 +174,40 @@ class Surrogate(nn.Module):
         return Surrogate(nn.Sequential(*before, self.network, *after), nn.Sequential(*before, self.guard), info)
 
     def save(self, path: str | Path) -> None:
-        """Write one file that `lightning_dlrom.load` reads."""
+        """Write one file that `lightning_dlrom.load` reads, unless it would not load and answer as this does."""
         if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
             raise TrainingError("The weights are not finite, so no surrogate was written. Lower --model.lr.")
-        content = {
-            **FORMAT.stamp,
-            "kind": self.kind,
-            "network": freeze(self.network),
-            "guard": freeze(self.guard),
-            "error_scale": None if self.error_scale is None else freeze(self.error_scale),
-            "info": map_leaves(self.info, np.ndarray, torch.tensor),
-        }
-        save_tensors(Path(path), map_leaves(content, Tensor, Tensor.cpu))
+        size, probes = math.prod(self._shapes[0]), self.info.get("probes")
+        if probes is None or probes.shape[1] != size:
+            probes = 1 + np.sin(np.arange(2.0 * size)).reshape(2, size) / 2  # Positive, in case logarithms are taken.
+        expected = answers(self.network, probes)
+
+        def check(loaded: dict[str, Any]) -> None:
+            try:
+                network = thaw(loaded["network"], [type(module) for module in self.network.modules()]).eval()
+                cause = None if agree(answers(network, probes), expected) else "it gives other values"
+            except Exception as error:  # A user's `forward` may raise anything.
+                cause = str(error).rstrip(".")
+            if cause is not None:
+                raise TrainingError(
+                    f"The surrogate would not work once loaded ({cause}), so nothing was written. All that its "
+                    "layers use must be in attributes that are numbers, text, lists, tensors or modules."
+                )
+
+        content = {**FORMAT.stamp, "kind": self.kind, "network": freeze(self.network), **self.trust()}
+        content["check"] = {"inputs": probes, "answers": expected}
+        save_tensors(Path(path), map_leaves(map_leaves(content, np.ndarray, torch.tensor), Tensor, Tensor.cpu), check)
+
+    def trust(self) -> dict[str, Any]:
+        """All of this surrogate but its network, as plain values, arrays and tensors."""
+        scale = None if self.error_scale is None else freeze(self.error_scale)
+        return {"guard": freeze(self.guard), "error_scale": scale, "info": self.info}
+
+    @classmethod
+    def around(cls, network: nn.Module, trust: dict[str, Any]) -> Self:
+        """The surrogate of a network, from what `trust` gave for that very network."""
+        scale = trust["error_scale"] and thaw(trust["error_scale"])
+        return cls(network, thaw(trust["guard"]), dict(trust["info"]), scale)
 
     def _flat(self, value: Any, side: int) -> tuple[Any, tuple[int, ...]]:
         """A flat batch of floats, as a tensor or an array like the one given, and the batch's own shape."""
@@ -241,13 +264,3 @@ def _space(state: dict[str, Any]) -> "Space":
     from lightning_dlrom.spaces import Space
 
     return Space.from_state(state)
-
-
-def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    """`torch.save`, atomically."""
-    with atomic(path) as partial, partial.open("wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:
-            # Torch's writer hides a full disk behind an error of its own.
-            raise error.__context__ or error from None

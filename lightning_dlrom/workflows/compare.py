@@ -2,17 +2,17 @@
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays, projection
 from lightning_dlrom.assessment.summary import Summary
+from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.compressed import PODNN, Compressed
+from lightning_dlrom.models.compressed import PODNN
 from lightning_dlrom.models.dlrom import DLROM
 from lightning_dlrom.models.gpr import PODGPR
-from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.report import Section, Table
 from lightning_dlrom.report.sections import percent
 from lightning_dlrom.surrogate import Surrogate
@@ -21,6 +21,7 @@ from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
 
+# A narrow and a wide network, so that POD-NN is not judged by one size.
 POD_NN_WIDTHS = (48, 160)
 
 
@@ -30,10 +31,13 @@ class _Entry:
     approximations: dict[str, Approximation]
     validation: Figures
     seconds: float
+    choices: Choices
 
 
 def _error(entry: _Entry) -> float:
-    return float("inf") if entry.validation["mean"] is None else entry.validation["mean"]
+    # `normalized` ranks as `mean` does, but for several fields it is the worst one's.
+    figures = entry.validation
+    return next((x for x in (figures["normalized"], figures["mean"]) if x is not None), float("inf"))
 
 
 def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | None:
@@ -50,8 +54,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         raise InputError("`compare` ranks DL-ROMs against linear methods. Leave out --model_class.")
     with run.open("compare"):
         roms = [_trained(model, data, run, "last")]
-        if (local := _local_rival(model, roms[0], data)) is not None:
-            roms.append(_trained(local, data, run, "local"))
+        roms += [_trained(rival, data, run, name) for name, rival in _rivals(model, roms[0], data).items()]
         linear = []
         for width in POD_NN_WIDTHS:
             rival = DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
@@ -62,7 +65,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         log.info("Fitting POD-GPR")
         surrogate, validation = PODGPR(None if model.requested_dim == "auto" else model.latent_dim).fit(snapshots)
         pod = projection(snapshots.outputs, surrogate.latent_dim)
-        gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start)
+        gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start, {})
         ranked = sorted([min(roms, key=_error), min(linear, key=_error), gpr], key=_error)
 
         ranking = [_row(entry, data) for entry in ranked]
@@ -81,29 +84,36 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         for entry in ranked:
             entry.surrogate.save(run.folder / "methods" / f"{entry.surrogate.info['method'].lower()}.pt")
         best, seconds = ranked[0], sum(entry.seconds for entry in (*roms, *linear, gpr))
+        choices = {"method": Choice(ranking[0]["method"], "best on validation", "methods/ has each"), **best.choices}
         conclude(
-            best.surrogate, best.approximations, data, run, seconds, 0, [section], best.validation, ranking=ranking
+            best.surrogate,
+            best.approximations,
+            data,
+            run,
+            seconds,
+            0,
+            [section],
+            choices,
+            best.validation,
+            ranking=ranking,
         )
         return best.surrogate
 
 
-def _local_rival(model: DLROM, entry: _Entry, data: SnapshotDataModule) -> DLROM | None:
-    """The model with a local map, if the choice was left open and a dense reduced map is what limits it."""
-    architecture, snapshots = model.architecture, data.load()
-    if not isinstance(architecture, Compressed) or architecture.local != "auto" or model.networks.through_encoder:
-        return None
-    local = LocalMap.spanning(snapshots)
-    if local is None or Summary(snapshots, "val", model.latent_dim, entry.approximations).bottleneck != "reduced map":
-        return None
-    return DLROM(model.latent_dim, replace(architecture, local=local), model.loss, steps=model.steps)
+def _rivals(model: DLROM, entry: _Entry, data: SnapshotDataModule) -> dict[str, DLROM]:
+    """The model with each other family of reduced maps, if that choice was left open and φ is what limits it."""
+    others = model.architecture.rivals(data.load(), model.choices)
+    if not others or Summary(data.load(), "val", model.latent_dim, entry.approximations).bottleneck != "reduced map":
+        return {}
+    return {name: DLROM(model.latent_dim, other, model.loss, steps=model.steps) for name, other in others.items()}
 
 
 def _trained(model: DLROM, data: SnapshotDataModule, run: Run, name: str) -> _Entry:
     log.info("Training %s", model.architecture.method)
-    seconds, _ = train(model, data, run, run.folder / "checkpoints" / f"{name}.ckpt")
+    seconds, _ = train(model, data, run, run.folder / "checkpoints" / f"{name}.ckpt", callbacks=run.fresh_callbacks())
     approximations = model.approximations()
     validation = measure(data.load(), "val", {"rom": approximations["rom"]})["rom"]
-    return _Entry(model.surrogate(), approximations, validation, seconds)
+    return _Entry(model.surrogate(), approximations, validation, seconds, model.choices)
 
 
 def _row(entry: _Entry, data: SnapshotDataModule) -> dict[str, Any]:

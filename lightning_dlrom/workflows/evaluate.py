@@ -13,16 +13,17 @@ from lightning_dlrom.data.readers import Source, read
 from lightning_dlrom.data.readers.source import Samples, solid
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
+from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.report import Table
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import Surrogate, TrustWarning
-from lightning_dlrom.surrogate.files import load_tensors
-from lightning_dlrom.workflows.fit import counts
+from lightning_dlrom.workflows.fit import counts, restore
 from lightning_dlrom.workflows.options import opened
 from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
+
+_GIVE_CHECKPOINT = "Give the checkpoints/last.ckpt of a fit."
 
 
 def validate(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: Path) -> None:
@@ -49,16 +50,10 @@ def test(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: 
     _evaluate("test", model, data, run, ckpt_path)
 
 
-def _restore(model: SurrogateModule, data: SnapshotDataModule, path: Path) -> None:
-    checkpoint = load_tensors(path, CHECKPOINT, "Give the checkpoints/last.ckpt of a fit.")
-    model.on_load_checkpoint(checkpoint)
-    model.load_state_dict(checkpoint["state_dict"])
-    model.build(data)
-
-
 def _evaluate(command: str, model: SurrogateModule, data: SnapshotDataModule, run: Run, path: Path) -> None:
     with run.open(command):
-        _restore(model, data, path)
+        restore(model, path, _GIVE_CHECKPOINT)
+        model.attach(data)
         results = getattr(run.trainer(), command)(model, datamodule=data, verbose=False)[0]
         if run.is_main:
             errors: dict[str, dict[str, float | None]] = {}
@@ -80,7 +75,7 @@ def predict(
     inputs: str | None = None,
     out: Path | None = None,
     ckpt_path: Path | None = None,
-    classes: list[str] | None = None,
+    classes: str | list[str] | None = None,
 ) -> None:
     """Predict from a surrogate or a checkpoint: for a file of inputs, or else for the test split.
 
@@ -103,7 +98,9 @@ def predict(
         return
     with run.open("predict"):
         if ckpt_path is not None:
-            _restore(model, data, ckpt_path)
+            restore(model, ckpt_path, _GIVE_CHECKPOINT)
+            if inputs is None or model.calibration is None:  # A finished fit's checkpoint holds its bounds.
+                model.attach(data)
         if inputs is not None:
             rom = opened(surrogate, classes) if surrogate else model.surrogate()
             _predict_file(rom, read(inputs, "inputs"), destination)
@@ -136,9 +133,8 @@ def _predict_file(rom: Surrogate, source: Source, out: Destination) -> None:
         size = max(1, 2**22 // max(space.size, rom.output_space.size))
         blocks = np.array_split(np.arange(len(samples)), -(-len(samples) // size))
         found = [rom.predict(samples[block].reshape(len(block), *space.shape)) for block in blocks]
-    arrays = {
-        name: np.concatenate(parts) for name, parts in zip(found[0]._fields, zip(*found, strict=True), strict=True)
-    }
+    named = [prediction.arrays() for prediction in found]
+    arrays = {name: np.concatenate([block[name] for block in named]) for name in named[0]}
     if notes and out.path.suffix not in (".npy", ".csv", ".vtu"):
         log.warning("%s", notes[0].message)
     if len(flagged := np.flatnonzero(arrays["flagged"])):

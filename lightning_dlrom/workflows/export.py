@@ -15,7 +15,7 @@ def export(
     surrogate: Path,
     format: Literal["onnx", "torch"] = "onnx",
     out: Path | None = None,
-    classes: list[str] | None = None,
+    classes: str | list[str] | None = None,
 ) -> Path:
     """Write a surrogate as ONNX or torch.export.
 

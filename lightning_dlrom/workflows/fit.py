@@ -8,11 +8,14 @@ from typing import Any
 
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays
 from lightning_dlrom.assessment.summary import Summary
+from lightning_dlrom.assessment.trust import bound_figures, bound_sentence
 from lightning_dlrom.callbacks.tails import log_summary
 from lightning_dlrom.callbacks.tracking import log_results
+from lightning_dlrom.choices import Choices
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import TrainingError
-from lightning_dlrom.models.base import CHECKPOINT, SurrogateModule
+from lightning_dlrom.models.base import SurrogateModule
+from lightning_dlrom.models.checkpoints import CHECKPOINT
 from lightning_dlrom.report import Section, write_report
 from lightning_dlrom.report.sections import (
     advice_sections,
@@ -52,7 +55,7 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
         if isinstance(surrogate, InvertibleSurrogate):
             more = _inverse_results(surrogate, data.load(), run, steps)
             sections.append(inverse_section(surrogate.certificate, more["inverse_errors"]))
-        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections, **more)
+        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections, model.choices, **more)
         return surrogate
 
 
@@ -70,32 +73,57 @@ def _inverse_results(operator: InvertibleSurrogate, snapshots: Snapshots, run: R
 
 
 def train(
-    model: SurrogateModule, data: SnapshotDataModule, run: Run, checkpoint: Path | None, start: Path | None = None
+    model: SurrogateModule,
+    data: SnapshotDataModule,
+    run: Run,
+    checkpoint: Path | None,
+    start: Path | None = None,
+    **trainer_options: Any,
 ) -> tuple[float, int]:
-    """Build and train a model, resuming from `checkpoint` if it exists. Returns the seconds and steps taken."""
+    """Prepare, train and finish a model.
+
+    Args:
+        model: What to train.
+        data: The snapshots.
+        run: Gives the Trainer.
+        checkpoint: Where to keep one. If it exists, the training resumes from it.
+        start: Another checkpoint to go on from.
+        **trainer_options: In place of the run's.
+
+    Returns:
+        The seconds taken, without those for the snapshots, and the steps.
+    """
     if checkpoint is not None and checkpoint.exists():
         log.info("Resuming from %s", checkpoint)
         start = checkpoint
     if start is not None:
-        load_tensors(start, CHECKPOINT, "Delete it to train from the start.")
+        restore(model, start, "Delete it to train from the start.")
     with data.working():
-        data.load()
+        model.attach(data)
         began = time.perf_counter()
         model.build(data, run.trainer_options.get("precision"))
     seconds = time.perf_counter() - began
-    trainer = run.trainer(model, checkpoint)
+    trainer = run.trainer(model, checkpoint, **trainer_options)
     began = time.perf_counter()
     trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
-    return seconds + time.perf_counter() - began, trainer.global_step
+    return seconds + time.perf_counter() - began, model.steps_taken
+
+
+def restore(model: SurrogateModule, path: Path, remedy: str) -> None:
+    """Give a model the networks and the best weights of a checkpoint."""
+    checkpoint = load_tensors(path, CHECKPOINT, remedy)
+    model.on_load_checkpoint(checkpoint)
+    model.load_state_dict(checkpoint["state_dict"], strict=False)  # A subclass may add parameters in `setup`.
 
 
 def counts(snapshots: Snapshots) -> dict[str, Any]:
     """What `metrics.json` says of a set."""
     failed = snapshots.origin.get("n_failed", 0)
+    sizes = {f"n_{split}": snapshots.count(split) for split in ("train", "val", "calibration", "test")}
     return {
-        **{f"n_{split}": snapshots.count(split) for split in ("train", "val", "calibration", "test")},
+        **sizes,
         "n_failed": failed,
-        "failed_share": failed / (failed + len(snapshots.inputs.rows)),
+        "failed_share": failed / (failed + sum(sizes.values())),
         "n_symmetries": len(snapshots.inputs.symmetries),
         "backend": snapshots.origin.get("backend"),
     }
@@ -109,6 +137,7 @@ def conclude(
     seconds: float,
     steps: int,
     sections: list[Section],
+    choices: Choices,
     validation: Figures | None = None,
     **more: Any,
 ) -> None:
@@ -124,18 +153,23 @@ def conclude(
     log_results(run.loggers, steps, {f"val/rom/{key}": value for key, value in validation.items()})
     log_summary(run.loggers, steps, summary)
     errors, method = error_section(summary), surrogate.info["method"]
+    errors = replace(errors, parts=[*errors.parts, bound_sentence(surrogate)])
     write_report(run.folder / "report.html", f"{run.name}: {method}", [errors, *sections, *picture_sections(summary)])
     metrics = {
         "method": method,
         "latent_dim": surrogate.latent_dim,
         **counts(snapshots),
         "seconds": {"generate": data.seconds, "train": seconds},
+        "n_solves": getattr(data, "n_solves", 0),
         "steps": steps,
         "errors": summary.errors,
         "field_errors": summary.field_errors,
+        "small_values": summary.small_values and asdict(summary.small_values),
         "validation": validation,
+        "bounds": bound_figures(surrogate),
         "bottleneck": summary.bottleneck,
         "slopes": {"input": summary.tails.input_slope, "output": summary.tails.output_slope},
+        "choices": {name: asdict(choice) for name, choice in {**snapshots.choices, **choices}.items()},
         **more,
     }
     write_json(run.folder / "metrics.json", metrics)

@@ -36,7 +36,16 @@ RESULTS = {
     "invert": ("invert.json", "posterior.npz", "metrics.json", "report.html"),
 }
 # These change where and how fast the work is done, but not its result.
-_INCIDENTAL = ("run_dir", "wandb", "ckpt_path", "data.workers", "data.cache_dir", "trainer.enable_progress_bar")
+_INCIDENTAL = (
+    "run_dir",
+    "wandb",
+    "ckpt_path",
+    "data.workers",
+    "data.cache_dir",
+    "data.adopt",
+    "data.solve_timeout",
+    "trainer.enable_progress_bar",
+)
 
 
 @contextmanager

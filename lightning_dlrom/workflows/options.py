@@ -16,6 +16,7 @@ def resolved(names: list[str], option: str) -> list[Any]:
         raise InputError(f"Cannot import {option} {' '.join(names)}: {error}. Give it as module:name.") from error
 
 
-def opened(surrogate: Path | Surrogate, classes: list[str] | None) -> Surrogate:
+def opened(surrogate: Path | Surrogate, classes: str | list[str] | None) -> Surrogate:
     """A surrogate from its file, with users' network classes named as module:Class."""
-    return surrogate if isinstance(surrogate, Surrogate) else load(surrogate, resolved(classes or [], "--classes"))
+    names = [classes] if isinstance(classes, str) else classes or []
+    return surrogate if isinstance(surrogate, Surrogate) else load(surrogate, resolved(names, "--classes"))

@@ -1,5 +1,6 @@
 """A run: its folder, its W&B run, and the Trainers that work in it."""
 
+import copy
 import os
 import time
 import uuid
@@ -20,6 +21,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from lightning_dlrom.callbacks.checkpoints import AtomicCheckpointIO, LastCheckpoint
 from lightning_dlrom.callbacks.progress import Progress
 from lightning_dlrom.callbacks.tracking import Mode, tracked
+from lightning_dlrom.choices import Choice
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.sharding import Sharded
 from lightning_dlrom.storage import Protection, write_text
@@ -92,7 +94,10 @@ class Run:
         """A Trainer. Given a built model, it trains for the model's planned steps unless a limit was set."""
         options = {**self.trainer_options, "logger": self.loggers or False, **changes}
         if model is not None and options.get("max_steps", -1) == -1 and options.get("max_epochs") is None:
-            options.update({"max_epochs": -1} if options.get("max_time") else {"max_steps": model.plan.steps})
+            steps = model.steps or model.plan.steps
+            options.update({"max_epochs": -1} if options.get("max_time") else {"max_steps": steps})
+            if not (model.steps or options.get("max_time")):
+                model.choices["steps"] = Choice(steps, model.plan.reason, "--model.steps")
         if options.get("check_val_every_n_epoch") is None:
             interval = options["val_check_interval"] = options.get("val_check_interval") or VALIDATE_EVERY
             options["check_val_every_n_epoch"] = 1 if isinstance(interval, float) else None
@@ -116,6 +121,10 @@ class Run:
             plugins.append(LightningEnvironment())
         root = options.get("default_root_dir") or self.folder
         return Trainer(**{**options, "callbacks": callbacks, "plugins": plugins, "default_root_dir": root})
+
+    def fresh_callbacks(self) -> list[Any]:
+        """Copies of the user's callbacks, for one of several models. What one has seen must not stop the next."""
+        return copy.deepcopy(_listed(self.trainer_options.get("callbacks")))
 
     def announce(self, *names: str) -> None:
         """Print the paths of results."""

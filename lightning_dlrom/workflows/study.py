@@ -14,7 +14,8 @@ from lightning_dlrom.callbacks.tracking import log_results
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.figures import Curve
-from lightning_dlrom.models.compressed import Compressed
+from lightning_dlrom.models.compressed import FIELD_MODES, MODES_PER_LATENT, Compressed
+from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.dlrom import DLROM
 from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.spectra import slope
@@ -24,7 +25,10 @@ from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
 
-STEPS = 1500
+# Enough for the autoencoders of the shipped recipes to level off at n ≤ 6.
+STEPS, WIDTH = 1500, 96
+# Modes that all the autoencoders end in, where the input is a few parameters.
+PARAMETRIC_MODES = 256
 
 
 def study(
@@ -34,7 +38,9 @@ def study(
     latent_dims: list[int] | None = None,
     widths: list[int] | None = None,
 ) -> dict[str, Any] | None:
-    """Train autoencoders that differ only in n, and draw their errors against both tails.
+    """Train autoencoders that differ only in n, and draw their validation errors against both tails.
+
+    The test split is not read, since n is chosen from these errors.
 
     Args:
         model: Gives the architecture, loss and optimiser.
@@ -51,7 +57,7 @@ def study(
         dims = sorted(set(latent_dims or range(1, min(6, most) + 1)))
         if not 1 <= dims[0] <= dims[-1] <= most:
             raise InputError(f"These snapshots support latent dimensions from 1 to {most}, not {dims}.")
-        pod = [measure(snapshots, "test", {"pod": projection(snapshots.outputs, n)})["pod"] for n in dims]
+        pod = [measure(snapshots, "val", {"pod": projection(snapshots.outputs, n)})["pod"] for n in dims]
         series = []
         for width in widths or [0]:
             errors = [_autoencoder_errors(model, data, run, n, width, dims[-1]) for n in dims]
@@ -60,6 +66,7 @@ def study(
             return None
         tails = Tails.of(snapshots, max(64, dims[-1]))
         result = {
+            "split": "val",
             "latent_dims": dims,
             "pod": {"errors": pod, "slope": _slope(pod, dims)},
             "autoencoders": series,
@@ -75,9 +82,10 @@ def _autoencoder_errors(model: DLROM, data: SnapshotDataModule, run: Run, n: int
     architecture = model.architecture
     if isinstance(architecture, Compressed):
         # One width and one basis for all n, so that the networks are nested.
-        rank = architecture.output_rank or max(256 if data.load().n_parameters else 96, 3 * largest // 2)
+        modes = PARAMETRIC_MODES if data.load().n_parameters else FIELD_MODES
+        rank = architecture.output_rank or max(modes, int(MODES_PER_LATENT * largest))
         architecture = replace(
-            architecture, width=width or architecture.width or 96, output_rank=rank, input_rank=1, local=None
+            architecture, width=width or architecture.width or WIDTH, output_rank=rank, input_rank=1, family=Dense()
         )
     loss = replace(model.loss, rom=0.0, autoencoder=1.0, latent=0.0, two_stage=0.0)
     nested = DLROM(
@@ -88,9 +96,11 @@ def _autoencoder_errors(model: DLROM, data: SnapshotDataModule, run: Run, n: int
         optimizer=model.make_optimizer,
         schedule=model.schedule,
         steps=model.steps or STEPS,
+        weight_decay=model.weight_decay,
+        threads=model.threads,
     )
-    train(nested, data, run, run.folder / "checkpoints" / f"n{n}-width{width}.ckpt")
-    return measure(data.load(), "test", {"autoencoder": nested.approximations()["autoencoder"]})["autoencoder"]
+    train(nested, data, run, run.folder / "checkpoints" / f"n{n}-width{width}.ckpt", callbacks=run.fresh_callbacks())
+    return measure(data.load(), "val", {"autoencoder": nested.approximations()["autoencoder"]})["autoencoder"]
 
 
 def _slope(errors: list[Any], dims: list[int]) -> float | None:
@@ -107,8 +117,10 @@ def _show(result: dict[str, Any], tails: Tails, run: Run) -> None:
     curves = [Curve(labelled(name, named[name]["slope"]), dims, values, "o-") for name, values in means.items()]
     shown = [replace(curve, x=curve.x[: dims[-1]], y=curve.y[: dims[-1]]) for curve in tail_curves(tails)]
     pictures = {
-        "study/linear_against_nonlinear": figures.curves(curves, "latent dimension n", "mean test error"),
-        "study/against_tails": figures.curves([*shown, *curves[1:]], "latent dimension n", "mean test error, and tail"),
+        "study/linear_against_nonlinear": figures.curves(curves, "latent dimension n", "mean validation error"),
+        "study/against_tails": figures.curves(
+            [*shown, *curves[1:]], "latent dimension n", "mean validation error, and tail"
+        ),
     }
     by_n = {row[0]: row[1:] for row in tail_rows(tails)}
     header = ["n", "input tail", "output tail", *means]

@@ -1,0 +1,59 @@
+"""A model's calibration as plain data, so that a checkpoint gives a surrogate without the snapshots."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lightning_dlrom.assessment.trust import calibrated
+from lightning_dlrom.errors import InputError, TrainingError
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.spaces import Space
+from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate.saving import agree, answers, copied
+
+Calibration = dict[str, Any]
+"""A surrogate's `trust`, the training "mean", and the "answers" to the probes in its info."""
+
+# Training inputs that are kept for checking that a network is still the same.
+PROBES = 3
+
+
+def renewed(
+    kept: Calibration | None,
+    network: nn.Module,
+    snapshots: Snapshots | None,
+    kind: type[Surrogate],
+    info: dict[str, Any],
+) -> Calibration:
+    """The kept calibration if it is of this very network, and else a new one."""
+    network.eval()
+    if kept is not None:
+        found = answers(network, kept["info"]["probes"])
+        # Without snapshots it must serve on another machine too, whose round-off differs.
+        if np.array_equal(found, kept["answers"]) or (snapshots is None and agree(found, kept["answers"])):
+            return kept
+    if snapshots is None:
+        raise InputError("The weights have changed since the fit. Call model.build(datamodule) to calibrate them anew.")
+    probes = snapshots.inputs.take(snapshots.inputs.splits["train"][:PROBES])
+    made = calibrated(network, snapshots, kind, **info, probes=probes)
+    return {**made.trust(), "mean": snapshots.outputs.mean, "answers": answers(network, probes)}
+
+
+def check_reproduces(calibration: Calibration, model: nn.Module) -> None:
+    """Refuse a surrogate that does not answer as its model does."""
+    if not agree(answers(model, calibration["info"]["probes"]), calibration["answers"]):
+        raise TrainingError(
+            "The surrogate would not answer as the model does. Remove the model's forward hooks and any randomness "
+            "in evaluation mode; to change its predictions, override `forward` in a subclass."
+        )
+
+
+def surrogate(calibration: Calibration, network: nn.Module, kind: type[Surrogate]) -> Surrogate:
+    """The surrogate of a network that this calibration is of."""
+    return kind.around(network, copied(calibration))
+
+
+def spaces(calibration: Calibration) -> list[Space]:
+    """The spaces of inputs and of solutions."""
+    return [Space.from_state(state) for state in calibration["info"]["spaces"]]

@@ -1,0 +1,132 @@
+"""Two ways to choose a kernel: quickly from a first fit's gradients, or by marginal likelihood."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.optimize
+import torch
+from torch import Tensor
+
+from lightning_dlrom.models.regression import Kernel, cholesky, spread
+from lightning_dlrom.nn.kernels import KernelSum, Warp
+
+# The most rows that learn the metric, and that search length and ridge: each then takes under a second.
+METRIC_CENTRES, SEARCH_CENTRES = 1600, 1024
+# These were set on the validation splits of the shipped recipes.
+FIRST_SPREAD, SECOND_SPREAD, FIRST_RIDGE = 0.2, 0.15, 1e-9  # spreads of the rows, in the kernel's lengths
+METRIC_POWER = 0.3
+MIXTURES = 4
+RIDGE_STEP, LENGTH_STEP, MOST_STEPS, LEAST_GAIN = 30.0, 2.0, 6, 0.995
+
+# Features beyond this many share their hyperparameters: the snapshots could not tell them all.
+MAX_SEPARATE = 40
+# The likelihood sees the targets only through their products, so their leading singular vectors can stand for them.
+TARGET_COLUMNS = 64
+# These were set on the parametric sets of benchmarks/own_data.py. Each hyperparameter but the shift is a logarithm.
+LIKELY_SPREAD, EVALUATIONS, STRAIGHTENING = 0.7, 80, 0.25
+START = {"bend": -1.5, "shift": 0.0, "linear": -2.0, "ridge": -12.0}
+RANGES = {"scale": (-9, 4), "bend": (-3, 3), "shift": (-4, 4), "linear": (-12, 14), "ridge": (-32, 1)}
+
+
+def by_gradients(x: Tensor, targets: Tensor) -> Kernel:
+    """A kernel that is short along the directions in which the targets bend, and long in the others.
+
+    Args:
+        x: Float64 rows.
+        targets: One row for each.
+
+    Returns:
+        An inverse multiquadric, whose length and ridge have the least leave-one-out error.
+    """
+    x, targets = x[:METRIC_CENTRES], targets[:METRIC_CENTRES]
+    first = Kernel(torch.eye(x.shape[1]).to(x) * (FIRST_SPREAD / spread(x)), FIRST_RIDGE)
+    metric = _bending(first.fit(x, targets), x)
+    second = Kernel(metric * (SECOND_SPREAD / spread(x @ metric)), FIRST_RIDGE)
+    return _descended(second, x[:SEARCH_CENTRES], targets[:SEARCH_CENTRES])
+
+
+def _bending(fit: KernelSum, x: Tensor) -> Tensor:
+    """A power of the covariance of the fit's gradients over its centres x.
+
+    This is the average gradient outer product (Radhakrishnan et al., Science 2024), without the mean gradient,
+    which the kernel's linear term follows anyway. Random mixtures of the outputs stand in for whole Jacobians.
+    """
+    points, slopes, generator = x @ fit.metric, fit.kernel(x) ** 3, torch.Generator().manual_seed(0)
+    mean = fit.weights.T @ (slopes.sum(dim=1, keepdim=True) * points - slopes @ points) / len(x)
+    covariance = x.new_zeros(fit.metric.shape)
+    for _ in range(MIXTURES):
+        mixtures = torch.randn(fit.weights.shape, generator=generator, dtype=x.dtype)
+        pulls = (mixtures @ fit.weights.T).mul_(slopes)
+        gradients = (pulls @ points - pulls.sum(dim=1, keepdim=True) * points - mixtures @ mean) @ fit.metric.T
+        covariance += gradients.T @ gradients
+    values, vectors = torch.linalg.eigh(covariance)
+    return vectors * values.clamp_min(1e-12 * values[-1]) ** METRIC_POWER if values[-1] > 0 else fit.metric
+
+
+def _descended(kernel: Kernel, x: Tensor, targets: Tensor) -> Kernel:
+    """Change the ridge and then the length by steps, as long as that lowers the leave-one-out error."""
+
+    def error(trial: Kernel) -> float:
+        return float(trial.left_out_residuals(x, targets).norm(dim=1).mean().nan_to_num(torch.inf))
+
+    lowest = error(kernel)
+    for longer, stiffer in ((1.0, RIDGE_STEP), (LENGTH_STEP, 1.0)):
+        for sign in (1, -1):
+            start = kernel
+            for _ in range(MOST_STEPS):
+                trial = replace(kernel, metric=kernel.metric / longer**sign, ridge=kernel.ridge * stiffer**sign)
+                if not (found := error(trial)) < LEAST_GAIN * lowest:
+                    break
+                kernel, lowest = trial, found
+            if kernel is not start:
+                break
+    return kernel
+
+
+def by_likelihood(x: Tensor, targets: Tensor, profile: str) -> Kernel:
+    """The kernel under which the targets are likeliest, with a length and a warp for each feature.
+
+    It minimises log tr(TᵀK⁻¹T) + (log det K) / N, which is the negative log-likelihood of N rows of targets T
+    at their best variance (Rasmussen and Williams 2006, §5.4).
+
+    Args:
+        x: Float64 rows.
+        targets: One row for each.
+        profile: The kernel's radial profile.
+
+    Returns:
+        The kernel.
+    """
+    left, values, _ = torch.linalg.svd(targets, full_matrices=False)
+    targets = (left * values)[:, :TARGET_COLUMNS] / (values[0] + 1e-300)
+    separate = min(x.shape[1], MAX_SEPARATE)
+    owner = torch.arange(x.shape[1]).clamp_max(separate - 1)
+    names = [*["scale"] * separate, *["bend"] * separate, *["shift"] * separate, "linear", "ridge"]
+    first = {**START, "scale": np.log(LIKELY_SPREAD / spread(x))}
+    start = torch.tensor([first[name] for name in names], dtype=torch.float64)
+
+    def kernel_at(point: Tensor) -> Kernel:
+        scales, bends, shifts = point[:-2].reshape(3, separate)[:, owner]
+        linear, ridge = point[-2:].exp()
+        return Kernel(torch.diag(scales.exp()), ridge, profile, Warp(bends.exp(), shifts.clone()), linear, linear)
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        point = torch.tensor(values, requires_grad=True)
+        kernel = kernel_at(point)
+        matrix = kernel.matrix(x)
+        with torch.no_grad():
+            factor = cholesky(matrix.clone(), kernel.ridge)
+            solved = torch.cholesky_solve(targets, factor)
+            misfit = (targets * solved).sum() + 1e-300
+            value = misfit.log() + 2 * factor.diagonal().log().mean()
+            slope = torch.cholesky_inverse(factor) / len(x) - solved @ solved.T / misfit  # with respect to K
+        # A weak pull keeps the warps straight unless the data ask for a bend.
+        pull = STRAIGHTENING * (point - start)[separate:-2].square().sum() / len(x)
+        (gradient,) = torch.autograd.grad((slope * matrix).sum() + slope.trace() * kernel.ridge + pull, point)
+        return float(value + pull.detach()), gradient.numpy()
+
+    bounds, options = [RANGES[name] for name in names], {"maxfun": EVALUATIONS}
+    best = scipy.optimize.minimize(
+        objective, start.numpy(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return kernel_at(torch.tensor(best.x))

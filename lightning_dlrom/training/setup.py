@@ -1,0 +1,86 @@
+"""Runs the first stage of a fit when a Trainer starts, if the user has not run it before."""
+
+import logging
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningDataModule, Trainer
+from pytorch_lightning.accelerators import CPUAccelerator
+from pytorch_lightning.utilities.model_helpers import is_overridden
+
+from lightning_dlrom.choices import Choice, announce
+from lightning_dlrom.data.loaders import LoaderDataModule
+from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.storage.frozen import freeze, thaw
+
+log = logging.getLogger(__name__)
+
+
+class Preparation(Callback):
+    """Hands the Trainer's snapshots to the model, and the model's batch size to the DataModule."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        _leave_apple_gpu(trainer)
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if stage != "fit":
+            if isinstance(data, SnapshotDataModule):
+                pl_module.attach(data)
+            return
+        # Lightning has no public way to see a fit's loaders before it starts, nor to exchange them.
+        sources: list[Any] = [trainer.fit_loop._data_source, trainer.fit_loop.epoch_loop.val_loop._data_source]
+        own_loaders = not isinstance(sources[0].instance, SnapshotDataModule)
+        data = _read(trainer, *(_loader(each.instance, each.name) for each in sources)) if own_loaders else data
+        pl_module.build(data, trainer.precision)
+        self._data = data
+        if trainer.world_size > 1:
+            # The bases are large and fixed: share them once, where DDP would send them at every step.
+            pl_module.codec = thaw(trainer.strategy.broadcast(freeze(pl_module.codec)), pl_module.own_classes())
+            pl_module._ddp_params_and_buffers_to_ignore = [name for name, _ in pl_module.codec.named_buffers("codec")]
+        # Set before `configure_optimizers`, which may ask the Trainer for the length of an epoch.
+        data.default_batch_size = pl_module.plan.batch_size
+        if own_loaders:
+            sources[0].instance, sources[1].instance = data.train_dataloader(), data.val_dataloader()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if self._data.batch_size is None:
+            plan = pl_module.plan
+            pl_module.choices["batch_size"] = Choice(plan.batch_size, plan.reason, "--data.batch_size")
+        if pl_module.threads is None:
+            small = pl_module.plan.single_thread
+            why = (
+                "the networks are too small to gain from more"
+                if small
+                else "the networks are large enough to gain from them"
+            )
+            pl_module.choices["threads"] = Choice(1 if small else "all", why, "--model.threads")
+        if trainer.is_global_zero:
+            announce(pl_module.choices)
+
+
+def _leave_apple_gpu(trainer: Trainer) -> None:
+    """Run on the CPU in place of MPS, which has no float64 for the bases and the errors."""
+    strategy: Any = trainer.strategy
+    if strategy.root_device.type == "mps":
+        log.warning("Apple's GPU has no float64, so this runs on the CPU, as with Trainer(accelerator='cpu').")
+        strategy.accelerator, strategy._root_device = CPUAccelerator(), torch.device("cpu")
+
+
+def _read(trainer: Trainer, train: Any, val: Any) -> SnapshotDataModule:
+    """The user's loaders of pairs (μ, u) as a set.
+
+    Bases need all snapshots before the first step, and bounds need some that training never sees.
+    """
+    if train is None:
+        raise InputError("There is nothing to train on. Call trainer.fit(model, data) with a DataModule or a loader.")
+    data = LoaderDataModule(train, val)
+    data.trainer = trainer
+    return data
+
+
+def _loader(owner: Any, hook: str) -> Any:
+    """A loader that was given as such, or by a hook of a DataModule or of the model; None if there is none."""
+    if not hasattr(owner, hook):
+        return owner
+    parent = LightningDataModule if isinstance(owner, LightningDataModule) else None
+    return getattr(owner, hook)() if is_overridden(hook, owner, parent) else None
