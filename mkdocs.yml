@@ -8,7 +8,9 @@ nav:
   - Your own data: own-data.md
   - Choosing n: choosing-n.md
   - Models and training: models.md
+  - Extending: extending.md
   - Sweeps and clusters: clusters.md
+  - Error bounds and flags: bounds.md
   - UQ and inversion: uq.md
   - Invertible operators: invertible.md
   - The first paper: paper.md
