@@ -28,6 +28,8 @@ LATENT_DIMS = {"darcy": 16, "rough": 256, "burgers": 128, "elasticity": 96, "hea
 DARCY_FREE = 48
 HAVE_PAPER_NETWORKS = ("darcy", "rough", "burgers")
 BRIEF_SECONDS = 1.0
+PAPER = "paper's networks"
+PEERS = [*CHOICES, "FNO", PAPER]
 
 
 def fresh(snapshots: Snapshots, symmetries: bool) -> Snapshots:
@@ -58,7 +60,9 @@ def searched(error: Callable[[Setting], float], choices: dict[str, list[Any]]) -
     return setting(best)
 
 
-def tune(name: str, snapshots: Snapshots, seconds: float) -> dict[str, tuple[Callable[..., Any], Setting]]:
+def tune(
+    name: str, snapshots: Snapshots, seconds: float, peers: list[str]
+) -> dict[str, tuple[Callable[..., Any], Setting]]:
     """Each peer with its best setting. The kernel peers' do not depend on time, and are kept for later runs."""
 
     def error(peer: Callable[..., Any], setting: Setting) -> float:
@@ -67,12 +71,14 @@ def tune(name: str, snapshots: Snapshots, seconds: float) -> dict[str, tuple[Cal
         except np.linalg.LinAlgError:
             return np.inf
 
-    kept = RESULTS / f"settings {name}.json"
-    if not kept.exists():
-        found = {label: searched(partial(error, peer), choices) for label, (peer, choices) in CHOICES.items()}
-        write_text(kept, json.dumps(found))
-    tuned = {label: (CHOICES[label][0], setting) for label, setting in json.loads(kept.read_text()).items()}
-    if seconds and snapshots.outputs.space.field().grid and len(snapshots.inputs.space.fields) == 1:
+    tuned = {}
+    for label, (peer, choices) in CHOICES.items():
+        if label in peers:
+            kept = RESULTS / f"setting of {label} on {name}.json"
+            if not kept.exists():
+                write_text(kept, json.dumps(searched(partial(error, peer), choices)))
+            tuned[label] = peer, json.loads(kept.read_text())
+    if "FNO" in peers and snapshots.outputs.space.field().grid and len(snapshots.inputs.space.fields) == 1:
         tuned["FNO"] = fno, min(FNO_SETTINGS, key=partial(error, fno))
     print({label: setting for label, (_, setting) in tuned.items()}, flush=True)
     return tuned
@@ -87,7 +93,7 @@ def ours(line: str, data: Any, snapshots: Snapshots, training: float) -> tuple[C
     return rom, time.perf_counter() - start
 
 
-def run(name: str, seconds: float, seeds: int) -> None:
+def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
     """One problem: a table, and pictures of error against training time and against query cost."""
     recipe, figure = PROBLEMS[name]
     results: dict[str, list[list[float]]] = defaultdict(list)
@@ -103,7 +109,7 @@ def run(name: str, seconds: float, seeds: int) -> None:
             results[label].append([100 * errors_of(predict, snapshots)[figure], took, 1e6 * cost])
 
         if seed == 0:
-            tuned = tune(name, fresh(snapshots, False), seconds)
+            tuned = tune(name, fresh(snapshots, False), seconds, peers)
         for label, (peer, setting) in tuned.items():
             torch.manual_seed(seed)
             start = time.perf_counter()
@@ -114,8 +120,8 @@ def run(name: str, seconds: float, seeds: int) -> None:
             variants["ours, with symmetries"] = line, True
         if name == "darcy":
             variants[f"ours, n = {DARCY_FREE}"] = f"{line} --model.latent_dim {DARCY_FREE}", False
-        if name in HAVE_PAPER_NETWORKS:
-            variants["paper's networks"] = f"{recipe} --preset paper --seed_everything {seed}", False
+        if name in HAVE_PAPER_NETWORKS and PAPER in peers:
+            variants[PAPER] = f"{recipe} --preset paper --seed_everything {seed}", False
         for label, (options, symmetries) in variants.items():
             # A brief fit shows how much of the time goes on other things than steps.
             rom, took = ours(options, data, fresh(snapshots, symmetries), BRIEF_SECONDS)
@@ -142,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("problems", nargs="*", default=list(LATENT_DIMS))
     parser.add_argument("--seconds", type=float, default=16, help="for each network")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     arguments = parser.parse_args()
     for problem in arguments.problems:
-        run(problem, arguments.seconds, arguments.seeds)
+        run(problem, arguments.seconds, arguments.seeds, arguments.peers)
