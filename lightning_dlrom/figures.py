@@ -119,4 +119,4 @@ class _Painter:
             extent = [bound(nodes[:, i]) for i in (0, 1) for bound in (np.min, np.max)]
             image = axes.imshow(picture.T, origin="lower", extent=extent)
         axes.set(xticks=[], yticks=[])
-        axes.figure.colorbar(image, ax=axes, fraction=0.046, format="%.3g")
+        axes.figure.colorbar(image, ax=axes, fraction=0.046)

@@ -54,7 +54,7 @@ def invert(
     surrogate_error: bool = True,
     chains: int | None = None,
     steps: int | None = None,
-    classes: list[str] | None = None,
+    classes: str | list[str] | None = None,
 ) -> Posterior:
     """Infer the input from noisy point observations, with the problem's law as the prior.
 

@@ -33,7 +33,7 @@ def uq(
     thresholds: dict[str, list[float]] | None = None,
     n_samples: int = 2**17,
     level: float = 0.95,
-    classes: list[str] | None = None,
+    classes: str | list[str] | None = None,
 ) -> Statistics:
     """Estimate statistics, with a surrogate as the control variate of a few true solves.
 
