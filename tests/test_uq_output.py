@@ -74,3 +74,10 @@ def test_the_commands_show_small_spreads_and_weigh_both_settings(capsys):
     assert "2 separate modes" in printed
     assert [float(x) for x in re.findall(r"(\S+) ±", printed)] == pytest.approx([1000.7, 1000.2], abs=1e-3)
     assert "300.04" in Path("invert/report.html").read_text()
+
+    # The temperatures move by under 1 K, and 1% of them is 3 K.
+    Path("bare.csv").write_text("x,value\n0,300.04\n1,300.08\n")
+    with pytest.raises(SystemExit):
+        cli(f"invert {common} --run_dir bare --surrogate fit/surrogate.pt --observations bare.csv", Rod)
+    assert "--noise" in capsys.readouterr().err
+    assert not Path("bare/posterior.npz").exists()

@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_dlrom import figures
 from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.data.observations import Observations, read_observations
-from lightning_dlrom.errors import SolverError
+from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.spaces import Array, Space
@@ -33,6 +33,8 @@ SAVED_SAMPLES, SAVED_VALUES = 1000, 2**26
 BLOCK_VALUES = 2**21
 # These give the Laplace approximation's spread to about 1%.
 LAPLACE_SAMPLES = 4000
+# Enough to tell how far the readings move under the prior.
+PRIOR_SAMPLES = 64
 # A lighter mode is not listed: its few draws say little about it.
 MIN_LISTED_WEIGHT = 0.001
 # More modes than this are listed only in the files.
@@ -73,11 +75,11 @@ def invert(
     """
     rom = opened(surrogate, classes)
     seen = read_observations(observations, rom.output_space, noise, field)
-    if seen.assumed:
-        log.warning("No noise was given for some readings: taking 1% of their root mean square (see --noise).")
     with run.open("invert"), data.solver() as pool:
         data.check(rom)
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
+        if seen.assumed:
+            _check_assumed_noise(seen, reduced)
 
         def true(xi: Tensor) -> Array:
             return pool(reduced.inputs(xi.numpy())) @ seen.matrix.T
@@ -124,6 +126,20 @@ def invert(
         print("", *notes, "", sep="\n")
         run.announce("posterior.npz", "invert.json", "report.html")
         return posterior
+
+
+def _check_assumed_noise(seen: Observations, reduced: ReducedMap) -> None:
+    """Refuse a guess of the noise that hides all that the input does, as 1% of 300 K does for changes of 1 K."""
+    xi = torch.from_numpy(np.random.default_rng(0).standard_normal((PRIOR_SAMPLES, reduced.sampler.dimension)))
+    with torch.no_grad():
+        spread = reduced.observed(seen.matrix)(xi).std(dim=0).numpy()
+    if (seen.noise > spread).all():
+        raise InputError(
+            "No noise was given for some readings. The default, 1% of their root mean square, is more than the input "
+            f"moves any of them (at most {spread.max():.2g}), so they would say nothing. Pass the sensors' standard "
+            "deviation as --noise."
+        )
+    log.warning("No noise was given for some readings: taking 1% of their root mean square (see --noise).")
 
 
 def _verdict(posterior: Posterior) -> str:
