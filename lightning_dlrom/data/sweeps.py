@@ -4,6 +4,7 @@ Rows belong to one case if they agree in all other inputs. A sweep is told from 
 values: those of a sweep are stepped through alike in every case, while those of a case were often drawn at random.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ MOST = 0.8
 LEAK = 3.0
 # Single precision, with some room: values that agree to this share are one level.
 SAME_VALUE = 2e-7
+# Steps that agree to this share are equal, also when times were written with three digits.
+SAME_STEP = 0.02
 # How many rows and cases are examined to judge all.
 EXAMINED = 200
 
@@ -93,10 +96,24 @@ class _Factor:
         return 1 + int((~np.isclose(self.values, self.values[:, :1], rtol=1e-9, atol=0)).any(axis=0).sum())
 
     @cached_property
-    def drawn(self) -> bool:
-        """Whether its values look random: uneven, not from zero, and either many or not round."""
+    def increasing(self) -> Array:
+        """The first column's value at each level."""
         values = np.empty(self.count)
         values[self.labels] = self.values[:, 0]
+        return values
+
+    @cached_property
+    def likeness_to_time(self) -> int:
+        """2 if its values are 0, Δ, 2Δ, …; 1 if they are Δ, 2Δ, 3Δ, …, as a parameter's may well be too; else 0."""
+        first, steps = self.increasing[0], np.diff(self.increasing)
+        if self.count < 3 or not np.allclose(steps, first or steps[0], rtol=SAME_STEP, atol=0):
+            return 0
+        return 1 if first else 2
+
+    @cached_property
+    def drawn(self) -> bool:
+        """Whether its values look random: uneven, not from zero, and either many or not round."""
+        values = self.increasing
         if self.named or (self.width == 1 and values[0] == 0) or _is_regular(values):
             return False
         if self.count >= MANY_LEVELS:
@@ -135,12 +152,28 @@ class _Reading:
         """Whether more than the layout of a design speaks for it: names, or random values that repeat."""
         return all(factor.named for factor in self.swept) or any(factor.drawn for factor in self.kept)
 
+    @cached_property
+    def looks_like_time(self) -> bool:
+        """Whether what is swept is more like a time than some other input, and less so than none."""
+        swept = min(factor.likeness_to_time for factor in self.swept)
+        kept = [factor.likeness_to_time for factor in self.kept]
+        return swept > min(kept) and swept >= max(kept)
+
+    @cached_property
+    def is_likely(self) -> bool:
+        """Whether the inputs alone are reason enough for it. A design with equally many levels on each axis is not."""
+        counts = {factor.count for factor in [*self.swept, *self.kept]}
+        has_long_axis = len(counts) > 1 and max(counts) >= MANY_LEVELS
+        return self.is_certain or (self.count >= MANY_LEVELS and has_long_axis) or self.looks_like_time
+
     def is_plausible(self) -> bool:
         joined = 1 - self.count / len(self.cases)
         if joined < MIN_JOINED:
             return False
         if not self.is_certain:
-            return all(f.named or (f.count >= MANY_LEVELS and f.is_stepped(self.cases)) for f in self.swept)
+            is_product = len(self.cases) >= MOST * self.count * math.prod(factor.count for factor in self.swept)
+            stepped = (f.named or (f.count >= MANY_LEVELS and f.is_stepped(self.cases)) for f in self.swept)
+            return self.count >= MIN_CASES and (is_product or all(stepped))
         unstepped = [factor for factor in self.swept if not (factor.named or factor.is_stepped(self.cases))]
         if not unstepped:
             return True
@@ -210,6 +243,9 @@ def _choose(readings: list[_Reading], outputs: Callable[[], Array]) -> _Reading 
     """Of equally likely readings, the one under which a new case is hardest, so that errors are not understated."""
     if len(readings) == 1 and readings[0].is_certain:
         return readings[0]
+    if any(reading.looks_like_time and reading.count >= MANY_LEVELS for reading in readings):
+        # Holding out one of a few times would cost training much, and say nothing of new cases.
+        readings = [reading for reading in readings if reading.looks_like_time or reading.count >= MANY_LEVELS]
     solutions = outputs()
     chosen, distance = None, _distance_to_others(solutions, np.arange(len(solutions)))
     for size in sorted({len(reading.swept) for reading in readings}):
@@ -218,14 +254,16 @@ def _choose(readings: list[_Reading], outputs: Callable[[], Array]) -> _Reading 
             apart = _distance_to_others(solutions, reading.cases)
             leaks = apart > LEAK * distance and reading.count > MIN_CASES
             if chosen is None:
-                worthwhile = reading.is_certain or reading.count >= MANY_LEVELS
+                worthwhile = reading.is_likely
             else:
                 # The same random values at each level of a further factor: that is a sweep too.
                 worthwhile = any(factor.drawn for factor in reading.kept) and reading.count >= MIN_CASES
             if leaks or worthwhile:
                 allowed[reading] = apart
         if allowed:
-            chosen, distance = max(allowed.items(), key=lambda item: item[1])
+            # What looks like time is taken as such, unless that would leak.
+            chosen = max(allowed, key=lambda reading: allowed[reading] * (LEAK if reading.looks_like_time else 1))
+            distance = allowed[chosen]
     return chosen
 
 
