@@ -167,3 +167,34 @@ def test_samples_of_test_files_are_counted_in_those_files():
     u[123] = 0
     with pytest.raises(InputError, match="blank in sample 3 of the test files"):
         ArrayDataModule(mu[:120], u[:120], mu[120:], u[120:]).load()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_samples_with_nan_are_skipped_too_and_all_keep_their_numbers(streamed, monkeypatch):
+    if streamed:
+        monkeypatch.setattr("lightning_dlrom.data.arrays.IN_MEMORY_BYTES", 0)
+    mu = parameters()
+    u = waves(mu)
+    u[3], mu[9, 1], u[50], u[135, 2], u[140] = np.nan, np.nan, 0, np.inf, 1e9 * u[140]
+    arrays = mu[:130], u[:130], mu[130:], u[130:]
+    assert named(*arrays) == [9]
+    snapshots = ArrayDataModule(*arrays, groups=np.arange(130) // 2, skip_failed=True).load()
+
+    left_out = snapshots.choices["snapshots left out"]
+    assert left_out.value == snapshots.origin["n_failed"] == 5
+    assert re.findall(r"sample ([\d, ]*\d)", left_out.reason) == ["3, 9", "5", "50", "10"]
+    assert sorted(snapshots.failed_inputs[:, 0]) == sorted(mu[[3, 50, 135, 140], 0])
+    numbers = {}
+    for name, rows in snapshots.inputs.splits.items():
+        inputs = snapshots.inputs.take(rows)
+        assert snapshots.outputs.take(rows) == pytest.approx(waves(inputs))
+        numbers[name] = np.flatnonzero(np.isin(mu[:, 0], inputs[:, 0]))
+    assert sorted(np.concatenate(list(numbers.values()))) == sorted(set(range(150)) - {3, 9, 50, 135, 140})
+    assert not set(numbers["train"] // 2) & set(np.r_[numbers["val"], numbers["calibration"]] // 2)
+
+
+def test_a_set_with_nan_in_every_sample_is_refused_even_if_failures_are_skipped():
+    u = waves(parameters())
+    u[:, 4] = np.nan
+    with pytest.raises(InputError, match="Every sample has NaN"):
+        ArrayDataModule(parameters(), u, skip_failed=True).load()

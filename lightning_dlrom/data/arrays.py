@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data import groups as grouping
+from lightning_dlrom.data.failures import Finite
 from lightning_dlrom.data.generated import stored_snapshots
 from lightning_dlrom.data.idle import Steadied, idle_fields
 from lightning_dlrom.data.layout import Geometry, matching_axis, sample_axes
@@ -86,6 +87,9 @@ class ArrayDataModule(SnapshotDataModule):
             )
         geometry = Geometry(self.mesh, self.mass)
         own, both = self._read(geometry)
+        finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed)
+        own, both = ([finite.among(samples) for samples in pair] for pair in (own, both))
+        self._indices = np.flatnonzero(finite.kept)
         shapes = [samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples) for samples in own]
         spaces = self.spaces or list(map(geometry.space, own, shapes, (False, True)))
         rows = [_rows(samples, space) for samples, space in zip(both, spaces, strict=True)]
@@ -96,12 +100,12 @@ class ArrayDataModule(SnapshotDataModule):
         input_rows, input_space = self._with_fields("input", rows[0], spaces[0], names[0], np.arange(count), choices)
         cases: Indices = np.arange(len(input_rows))
         if not self._as_checkpoint_2:
-            found = grouping.group_rows(self.groups, input_rows, input_space, names[0], rows[1], count)
+            found = grouping.group_rows(self.groups, input_rows, input_space, names[0], rows[1], finite)
             found.check_enough(count)
             cases, choices["groups"] = found.cases, found.choice
         splits = self._splits(cases[:count], own_test=len(cases) > count)
         if len(cases) > count:
-            splits["test"] = _new_cases(cases, count, choices)
+            splits["test"] = _new_cases(cases, count, self._indices[count:] - finite.n_before_test, choices)
         output_rows, output_space = self._with_fields("output", rows[1], spaces[1], names[1], splits["train"], choices)
         if not self.spaces:
             # Users see samples in the shape that they gave.
@@ -109,15 +113,16 @@ class ArrayDataModule(SnapshotDataModule):
                 replace(input_space, shape=own[0].shape),
                 replace(output_space, shape=own[1].shape),
             )
-        return Snapshots(
+        snapshots = Snapshots(
             Side(input_rows, input_space, splits),
             Side(output_rows, output_space, splits),
             n_parameters=input_space.size if input_space.element == "parameters" else None,
-            origin={"backend": "files", "seed": self.seed, "n_before_test": count},
+            origin={"backend": "files", "seed": self.seed, "n_before_test": finite.n_before_test},
             groups=cases if cases.max() + 1 < len(cases) else None,
             own_test=len(cases) > count,
             choices=choices,
         )
+        return finite.noted_in(snapshots)
 
     def _read(self, geometry: Geometry) -> tuple[list[Samples], list[Samples]]:
         """The inputs and outputs: first without the user's own test, and then with it at their end."""
@@ -141,8 +146,6 @@ class ArrayDataModule(SnapshotDataModule):
                 f"{tests[1].name} has "
                 f"{len(both[1]) - len(own[1])}. Give one output for each input."
             )
-        for samples in both:
-            samples.check_finite()
         return own, both
 
     def _with_fields(
@@ -189,8 +192,11 @@ class ArrayDataModule(SnapshotDataModule):
         return {**splits, "train": np.union1d(splits["train"], np.flatnonzero(oversized[cases]))}
 
 
-def _new_cases(cases: Indices, count: int, choices: Choices) -> Indices:
-    """The rows of the user's own test, which follow the first `count`, without those whose case is among these."""
+def _new_cases(cases: Indices, count: int, numbers: Indices, choices: Choices) -> Indices:
+    """The rows of the user's own test, which follow the first `count`, without those whose case is among these.
+
+    Messages call the test's rows by their `numbers`.
+    """
     test = np.arange(count, len(cases))
     shared = np.isin(cases[test], cases[:count])
     if shared.all():
@@ -200,7 +206,7 @@ def _new_cases(cases: Indices, count: int, choices: Choices) -> Indices:
             "you mean to test on these."
         )
     if shared.any():
-        reason = f"the training files hold the cases of test sample {listed(test[shared] - count)} too"
+        reason = f"the training files hold the cases of test sample {listed(numbers[shared])} too"
         choices["test samples left out"] = Choice(int(shared.sum()), reason, grouping.OPTION)
     return test[~shared]
 

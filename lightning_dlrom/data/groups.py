@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lightning_dlrom.choices import Choice
 from lightning_dlrom.data.copies import rounded_copies
+from lightning_dlrom.data.failures import Finite
 from lightning_dlrom.data.readers import read
 from lightning_dlrom.data.sampling import summaries
 from lightning_dlrom.data.sweeps import MIN_CASES, combined, levels, swept_columns
@@ -49,20 +50,23 @@ class Grouping:
             )
 
 
-def group_rows(given: Any, inputs: Rows, space: Space, names: list[str] | None, outputs: Rows, count: int) -> Grouping:
+def group_rows(
+    given: Any, inputs: Rows, space: Space, names: list[str] | None, outputs: Rows, finite: Finite
+) -> Grouping:
     """The cases of a set, as stated or as its values show them.
 
     Args:
         given: Labels as FILE[:KEY] or an array; "none" if all rows are independent; None to find the cases.
-        inputs: All inputs. Any after the first `count` are the user's own test.
+        inputs: All finite inputs, with those of the user's own test last.
         space: Their space.
         names: The names of their columns, if they are a table.
         outputs: All outputs.
-        count: The number of rows that are to be split.
+        finite: Which of the user's samples these are.
     """
     if given is False or (isinstance(given, str) and given.lower() == INDEPENDENT):
         return Grouping(np.arange(len(inputs)), "you stated that the rows are independent")
-    labels = None if given is None else _read_labels(given, count, len(inputs))
+    count = int(finite.kept[: finite.n_before_test].sum())
+    labels = None if given is None else _read_labels(given, finite)
     if labels is not None and len(labels) == len(inputs):
         return Grouping(_in_order(labels), "you gave their labels")
     found = _find_cases(summaries(inputs, space), space, names, outputs, count)
@@ -74,8 +78,9 @@ def group_rows(given: Any, inputs: Rows, space: Space, names: list[str] | None, 
     return Grouping(_in_order(np.concatenate([labels, padded[first_alike[count:]]])), "you gave their labels")
 
 
-def _read_labels(given: Any, count: int, with_test: int) -> Indices:
-    """A number below the count of rows for each row, equal where its labels are."""
+def _read_labels(given: Any, finite: Finite) -> Indices:
+    """A number below the count of rows for each finite row, equal where its labels are."""
+    count, with_test = finite.n_before_test, len(finite.kept)
     in_file = isinstance(given, str | Path)
     labels = np.asarray(read(given, "the groups").array[...] if in_file else given)
     if labels.ndim == 2 and len(labels) not in (count, with_test):
@@ -83,6 +88,7 @@ def _read_labels(given: Any, count: int, with_test: int) -> Indices:
     name = given if in_file else "The array of groups"
     if labels.ndim not in (1, 2) or len(labels) not in (count, with_test):
         raise InputError(f"{name} has shape {labels.shape}, but there are {count} snapshots. Give one label for each.")
+    labels = labels[finite.kept[: len(labels)]]
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise InputError(f"{name} holds NaN or infinity. Give each snapshot the label of its case.")
     columns = labels.reshape(len(labels), -1).astype(str if labels.dtype == object else labels.dtype).T

@@ -112,16 +112,32 @@ class Samples:
         size = max(1, BLOCK_VALUES // math.prod(self.shape))
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
-    def check_finite(self) -> None:
+    def not_finite(self) -> Indices:
+        """The samples that hold NaN or infinity."""
+        return np.concatenate([block[~np.isfinite(self[block]).all(axis=1)] for block in self.blocks()])
+
+    def check_finite(self, remedy: str = "Remove those samples from inputs and outputs, or mend them.") -> None:
         """Refuse NaN and infinity, naming the samples."""
-        bad = np.concatenate([block[~np.isfinite(self[block]).all(axis=1)] for block in self.blocks()])
-        if len(bad):
+        if len(bad := self.not_finite()):
             part = int(np.searchsorted(self.starts, bad[0], side="right")) - 1
             local = bad[bad < self.starts[part + 1]] - self.starts[part]
             raise InputError(
-                f"{self.parts[part][0].name} has NaN or infinity in sample {listed(local)} (counting from 0). "
-                "Remove those samples from inputs and outputs, or mend them."
+                f"{self.parts[part][0].name} has NaN or infinity in sample {listed(local)} (counting from 0). {remedy}"
             )
+
+
+class Selection(Samples):
+    """Some samples, given by their increasing numbers."""
+
+    def __init__(self, samples: Samples, numbers: Indices) -> None:
+        self.numbers = numbers
+        super().__init__(samples.parts)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, indices: Indices) -> Array:
+        return super().__getitem__(self.numbers[indices])
 
 
 def listed(numbers: Indices) -> str:
