@@ -14,10 +14,13 @@ from scipy.interpolate import RBFInterpolator
 
 from lightning_dlrom import load
 from lightning_dlrom.assessment.trust import bound_figures, bound_sentence, calibrated
+from lightning_dlrom.fields import draw
 from lightning_dlrom.nn.guard import Affine
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import TrustWarning
 from lightning_dlrom.surrogate.bounds import Calibration
+from lightning_dlrom.surrogate.queries import Scales
+from recipes.burgers import Burgers
 from tests.untrained import Function, X, gaussian_fields, snapshot_set
 
 FLOW = Space.product({"speed": Space.grid(len(X)), "pressure": Space.grid(len(X))})
@@ -151,6 +154,16 @@ def test_bounds_at_training_inputs_and_at_their_mean_are_of_the_usual_size(laws)
     assert max(np.median(bounds[:-1]), bounds[-1]) < 3 * np.median(rom.predict(usual).bound)
 
 
+def test_bounds_widen_for_inputs_that_are_remote_for_their_size():
+    rng, problem = np.random.default_rng(7), Burgers(cells=len(X))
+    mu, new = np.split(draw(problem.law().sampler(problem.output_space()), 0, range(1400)), [900])
+    # The error is the same everywhere, so that only caution can widen a bound.
+    snapshots = snapshot_set(mu, conduction(mu) + 0.01 * rng.choice([-1, 1], mu.shape))
+    rom = calibrated(Function(conduction), snapshots)
+    usual, halved = (rom.predict(rows[new.max(axis=1) > 0.2]).bound for rows in (new, new / 2))
+    assert np.mean(halved > 1.2 * np.median(usual)) > 0.75
+
+
 def flow(mu):
     return np.hstack([1e-3 * wave(mu), 1e5 + 1e3 * wave(mu[:, ::-1])])
 
@@ -189,6 +202,7 @@ def test_bounds_are_the_same_however_they_are_asked_for(linear_flow):
     ):
         assert np.asarray(found.field_bounds["speed"]) == pytest.approx(expected.field_bounds["speed"], rel=1e-4)
     assert rom.predict(mu[3]).bound == pytest.approx(expected.bound[3], rel=1e-4)
+    assert Scales(rom.error_scale, torch.device("cpu"), mu, expected.value).replay is not None
     assert rom.predict(mu[:0]).bound.shape == (0,)
 
 

@@ -158,6 +158,21 @@ def test_a_clipped_field_beside_numbers_keeps_its_bound():
     assert flags(lower)[lower[:, :-2].min(axis=1) == -0.7].all()
 
 
+def test_a_clipped_field_has_no_plateau_at_another_height():
+    rng = np.random.default_rng(4)
+    flags, new = flags_of(gaussian_fields(rng, 500).clip(0, 1.5)), gaussian_fields(rng, 2000).clip(0, 1.5)
+    assert flags(new).mean() <= 0.02
+    assert flags(new / 2)[(new == 1.5).sum(axis=1) > len(X) / 4].all()
+    assert flags(new + 0.2)[(new == 0).sum(axis=1) > len(X) / 4].all()
+
+
+def test_a_saturating_field_keeps_its_range():
+    rng = np.random.default_rng(4)
+    flags, new = flags_of(np.tanh(gaussian_fields(rng, 500))), np.tanh(gaussian_fields(rng, 2000))
+    assert flags(new).mean() <= 0.02
+    assert flags(new - 0.3)[new.min(axis=1) < -0.9].all()
+
+
 @pytest.mark.parametrize("width", [2, 15])
 def test_gaps_in_one_parameter(width):
     rng = np.random.default_rng(5)

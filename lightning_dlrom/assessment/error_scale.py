@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from lightning_dlrom.assessment.coordinates import NEGLIGIBLE, Coordinates, cases_of, some_rows
 from lightning_dlrom.assessment.errors import field_norms, on_arrays
-from lightning_dlrom.nn.scales import NUGGET, ClueReader, Clues, ErrorScale, Trend, multiquadric
+from lightning_dlrom.nn.scales import NUGGET, ClueReader, Clues, ErrorScale, Trend, Usual, multiquadric
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array, Indices
 
@@ -39,6 +39,8 @@ LEAST_REMOTENESS_POWER = 0.5
 # The share of inputs below which the trend is cut off; the quantiles of remoteness that are usual; the power of
 # the remoteness by which the scale grows beyond them.
 LOWEST, USUAL, STEEPNESS = 0.1, (0.1, 0.75), 2.0
+# The quantile up to which a remoteness is usual among inputs of the same sizes. At 0.7 bounds were 5% wider.
+USUAL_FOR_SIZE = 0.8
 
 
 class _Sample(NamedTuple):
@@ -76,8 +78,17 @@ def fit_error_scale(network: nn.Module, snapshots: Snapshots, coordinates: Coord
     # The rows of a case tell more than one row, and less than as many cases.
     trend = _corrected(trend, val, rows_in_case[case] ** -0.5)
     expected = np.concatenate([_expected(trend, sample.clues) for sample in (train, val)])
-    low, high = np.quantile(anchors_remoteness, USUAL).tolist()
-    return ErrorScale(reader, trend._replace(lowest=np.quantile(expected, LOWEST, axis=0)), (low, high), STEEPNESS)
+    usual = _usual(anchors_remoteness, np.log(trend.floors + train.clues.sizes[anchors]))
+    return ErrorScale(reader, trend._replace(lowest=np.quantile(expected, LOWEST, axis=0)), usual, STEEPNESS)
+
+
+def _usual(remoteness: Array, log_sizes: Array) -> Usual:
+    """The limits of the anchors' remoteness: among them all, and above its regression on their sizes."""
+    targets = np.broadcast_to(remoteness[:, None], log_sizes.shape[:2])
+    slopes = _regression(log_sizes, targets, np.zeros(log_sizes.shape[1:]), np.ones(len(targets)))[1]
+    ceiling = np.quantile(targets - (slopes * log_sizes).sum(axis=2), USUAL_FOR_SIZE, axis=0)
+    least, most = np.quantile(remoteness, USUAL)[:, None]
+    return Usual(least, most, ceiling, slopes)
 
 
 def _shortened(snapshots: Snapshots, positions: dict[Split, Indices]) -> Snapshots:

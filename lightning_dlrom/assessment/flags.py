@@ -13,7 +13,7 @@ from lightning_dlrom.assessment.holes import hole_checks
 from lightning_dlrom.assessment.ranges import RARITY, ends, gaps, upper_limit
 from lightning_dlrom.nn.guard import Affine, AnyOf, Extremes, Guard
 from lightning_dlrom.snapshots import Snapshots
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces import Array, Indices
 
 # A share of a range that interpolation or rounding may add, and that changes no solution much.
 SLACK = 0.01
@@ -24,6 +24,10 @@ THIN = 0.25
 MODE_GAP = 0.1
 # A field's extremes get wide margins. Their bounds, which are what matters, need none.
 EXTREMES_RARITY = 50
+# A field is bounded if its extreme has a tail shorter than this share of its range. A normal field's is 0.02 to 0.2.
+SHORT_TAIL = 0.015
+# A plateau is new if it measures this many times any in training. That flags under 0.1% of usual inputs.
+PLATEAU = 4
 # Draws of ξ, and their scale, that reach the ends of a bounded law. Each end is reached by about half of them.
 FAR_DRAWS, FAR = 32, 1000.0
 
@@ -115,16 +119,18 @@ def _field_check(coordinates: Coordinates) -> Guard | None:
         return None
     sums = np.zeros((width, count + 2))
     sums[modes, :count], sums[modes, count], sums[modes.stop :, count + 1] = np.eye(count), 1, 1
-    limits = (coordinates.seen**2 @ sums).max(axis=0)
+    sizes = np.sqrt(coordinates.seen**2 @ sums)
     # One limit for all coefficients, so that their chances of a false alarm do not add up.
-    limits[:count] = limits[:count].max(initial=0.0)
+    sizes[:, :count] = sizes[:, :count].max(axis=1, keepdims=True, initial=0.0)
     # The largest of n normal values varies by about 1 / (2 log n) of itself; this is three times that.
     margin = 1 + 1.5 / math.log(coordinates.n_cases + 1)
-    return Guard(nn.Identity(), sums, margin**2 * limits + NEGLIGIBLE**2)
+    # A clipped or saturating field has heavier tails than that.
+    limits = [max(margin * values.max(), upper_limit(values, coordinates.cases)) for values in sizes.T]
+    return Guard(nn.Identity(), sums, np.square(limits) + NEGLIGIBLE**2)
 
 
 def _bounded_field_checks(snapshots: Snapshots, coordinates: Coordinates) -> list[nn.Module]:
-    """For each clipped or two-phase field, a check of its least and greatest value, as if those were parameters."""
+    """For each clipped, saturating or two-phase field, a check of its extremes and of the height of its plateaus."""
     inputs = snapshots.inputs
     fields = [field.dofs.ravel() for field in inputs.space.fields.values()]
     fields = [dofs for dofs in fields if dofs[0] not in coordinates.parameters]
@@ -140,14 +146,25 @@ def _bounded_field_checks(snapshots: Snapshots, coordinates: Coordinates) -> lis
         offset, unit = float(extremes.min()), float(np.ptp(extremes))
         if unit <= NEGLIGIBLE * SLACK * abs(offset):  # Constant, as far as float32 can tell.
             continue
-        conditions = []
-        for axis, values, outwards in zip(np.eye(2), (extremes - offset) / unit, (-1, 1), strict=True):
-            # A bound shows as a tail with no length.
-            if upper_limit(outwards * values, coordinates.cases) - np.max(outwards * values) < NEGLIGIBLE:
-                low, high = ends(values, coordinates.cases, EXTREMES_RARITY)
-                conditions.append(_interval(axis, low - SLACK, high + SLACK, inside=True))
-                found = gaps(values, coordinates.cases, EXTREMES_RARITY)
-                conditions += [_interval(axis, a, b, inside=False) for a, b in found if b - a > SLACK]
-        if conditions:
-            checks.append(nn.Sequential(Extremes(dofs, inputs.space.size, offset, unit), _guard(conditions)))
+        heights, cases = (extremes - offset) / unit, coordinates.cases
+        # A bound shows as a tail with hardly any length.
+        tails = [upper_limit(values, cases) - values.max() for values in (-heights[0], heights[1])]
+        if min(tails) < SHORT_TAIL:
+            layer = Extremes(dofs, inputs.space.size, offset, unit)
+            seen = [on_arrays(layer)(block) for split in ("train", "val") for block in inputs.blocks(split)]
+            bounded = np.flatnonzero(np.less(tails, SHORT_TAIL))
+            checks.append(nn.Sequential(layer, _extremes_guard(np.concatenate(seen), cases, bounded)))
     return checks
+
+
+def _extremes_guard(seen: Array, cases: Indices, bounded: Indices) -> Guard:
+    """Limits on what `Extremes` gives: the `bounded` ends count as parameters, and no new plateau may appear."""
+    axes, conditions = np.eye(seen.shape[1]), []
+    for end in bounded:
+        low, high = ends(seen[:, end], cases, EXTREMES_RARITY)
+        conditions.append(_interval(axes[end], low - SLACK, high + SLACK, inside=True))
+        found = gaps(seen[:, end], cases, EXTREMES_RARITY)
+        conditions += [_interval(axes[end], a, b, inside=False) for a, b in found if b - a > SLACK]
+    # One value alone gives z (1 − z), which is at most 1/4.
+    limit = PLATEAU * max(np.abs(seen[:, 2:]).max(), 1 / 4)
+    return _guard([*conditions, *(_interval(axis, -limit, limit, inside=True) for axis in axes[2:])])

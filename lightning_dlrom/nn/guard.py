@@ -54,7 +54,11 @@ class Guard(nn.Module):
 
 
 class Extremes(nn.Module):
-    """The least and the greatest of x's entries at some `dofs`, each as (value − offset) / unit."""
+    """Four numbers on x's entries at some `dofs`: the least and the greatest, and a measure of the plateau at each.
+
+    An extreme is given as z = (value − offset) / unit. Its plateau is z (1 − z) times the number of entries that equal
+    it, which is large only for a flat stretch at another height than 0 or 1.
+    """
 
     dofs: Tensor | None
     like: Tensor
@@ -67,8 +71,10 @@ class Extremes(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         field = x if self.dofs is None else x[:, self.dofs]
-        both = torch.cat([field.amin(dim=1, keepdim=True), field.amax(dim=1, keepdim=True)], dim=1)
-        return ((both - self.offset) / self.unit).to(self.like.dtype)
+        extremes = [field.amin(dim=1, keepdim=True), field.amax(dim=1, keepdim=True)]
+        ties = torch.cat([field.eq(extreme).sum(dim=1, keepdim=True) for extreme in extremes], dim=1)
+        z = (torch.cat(extremes, dim=1) - self.offset) / self.unit
+        return torch.cat([z, z * (1 - z) * ties], dim=1).to(self.like.dtype)
 
 
 class Balls(nn.Module):

@@ -62,6 +62,7 @@ class ClueReader(Float64Module):
     bands: Tensor
     mean: Tensor
     masses: Tensor
+    of_bounds: Tensor
 
     def __init__(
         self, coordinates: nn.Module, metric: Any, anchors: Any, whitening: Any, bands: Any, mean: Any, masses: Any
@@ -70,6 +71,10 @@ class ClueReader(Float64Module):
         self.coordinates = coordinates
         _register(self, metric=metric, whitening=whitening, bands=bands, mean=mean, masses=masses)
         _register(self, slopes=-2 * anchors.T, levels=np.square(anchors).sum(axis=1))
+        # Among all norms laid end to end, each bound reads two of its own and those of all bands.
+        count = masses.shape[1]
+        of_bands = range(2 * count, 2 * count + bands.shape[1])
+        self.register_buffer("of_bounds", torch.tensor([[i, count + i, *of_bands] for i in range(count)]))
 
     def forward(self, mu: Tensor, value: Tensor) -> Clues:
         x, value = self.coordinates(mu).double(), value.double()
@@ -77,9 +82,8 @@ class ClueReader(Float64Module):
         squared_distances = z.square().sum(dim=1, keepdim=True) + torch.addmm(self.levels, z, self.slopes)
         explained = (multiquadric(squared_distances) @ self.whitening).square().sum(dim=1)
         remoteness = ((1 - explained).clamp_min(0) + NUGGET).log() / 2
-        of_output = torch.stack([value.square() @ self.masses, (value - self.mean).square_() @ self.masses], dim=2)
-        of_input = (x.square() @ self.bands)[:, None].expand(-1, of_output.shape[1], -1)
-        sizes = torch.cat([of_output, of_input], dim=2).sqrt()
+        squares = [value.square() @ self.masses, (value - self.mean).square_() @ self.masses, x.square() @ self.bands]
+        sizes = torch.cat(squares, dim=1).sqrt()[:, self.of_bounds]
         return Clues(remoteness, multiquadric(squared_distances, LOCAL_LENGTH), sizes)
 
 
@@ -97,11 +101,24 @@ class Trend(NamedTuple):
     lowest: Any
 
 
+class Usual(NamedTuple):
+    """The remoteness of most training inputs: from `least` to `most`, and below a limit that follows their sizes.
+
+    That limit is ceiling + Σᵢ slopesᵢ log(floorsᵢ + sizesᵢ), with the trend's floors and one row for each bound.
+    """
+
+    least: Any
+    most: Any
+    ceiling: Any
+    slopes: Any
+
+
 class ErrorScale(Float64Module):
     """Maps flat inputs and predictions to exp(trend + caution), with one column for each bound.
 
     A trend fitted to usual inputs cannot be trusted beyond them. So the caution is `steepness` times the distance by
-    which an input's remoteness lies outside the `usual` interval. Inputs can be unusually close too: a rough field at
+    which an input's remoteness lies outside what is `usual`. A clipped field at half its height is no more remote than
+    large training inputs are, but more than those of its own size. Inputs can be unusually close too: a rough field at
     half its size lies nearer to all training inputs than they do to each other.
     """
 
@@ -111,19 +128,25 @@ class ErrorScale(Float64Module):
     powers: Tensor
     floors: Tensor
     lowest: Tensor
+    least: Tensor
+    most: Tensor
+    ceiling: Tensor
+    slopes: Tensor
 
-    def __init__(self, reader: ClueReader, trend: Trend, usual: tuple[float, float], steepness: float) -> None:
+    def __init__(self, reader: ClueReader, trend: Trend, usual: Usual, steepness: float) -> None:
         super().__init__()
-        self.reader, self.usual, self.steepness = reader, usual, steepness
-        _register(self, **trend._asdict())
+        self.reader, self.steepness = reader, steepness
+        _register(self, **trend._asdict(), **usual._asdict())
 
     def forward(self, mu: Tensor, value: Tensor) -> Tensor:
         clues = self.reader(mu, value)
-        remoteness = clues.remoteness[:, None]
-        of_sizes = (self.powers * (self.floors + clues.sizes).log()).sum(dim=2)
-        trend = self.level + self.remoteness * remoteness + clues.nearness @ self.nearness.T + of_sizes
-        caution = self.steepness * (remoteness - remoteness.clamp(*self.usual)).clamp_min(-CLOSENESS).abs()
-        return (trend.maximum(self.lowest) + caution).exp()
+        remoteness, logs = clues.remoteness[:, None], (clues.sizes + self.floors).log()
+        of_place = remoteness * self.remoteness + nn.functional.linear(clues.nearness, self.nearness)
+        trend = of_place + (logs * self.powers).sum(dim=2) + self.level
+        most = ((logs * self.slopes).sum(dim=2) + self.ceiling).minimum(self.most)
+        too_far = (remoteness - most).clamp_min(0)
+        too_close = (remoteness.neg() + self.least).clamp_min(0).clamp_max(CLOSENESS)
+        return (trend.maximum(self.lowest) + too_far.maximum(too_close) * self.steepness).exp()
 
 
 class SizeScale(nn.Module):

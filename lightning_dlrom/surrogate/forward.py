@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -15,15 +15,13 @@ from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.storage import Format, map_leaves
 from lightning_dlrom.storage.frozen import freeze, thaw
 from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Prediction, cases_needed
-from lightning_dlrom.surrogate.queries import BLOCK_VALUES, Queries
+from lightning_dlrom.surrogate.queries import Queries, Scales
 from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
 
 FORMAT = Format("surrogate", 2)
-# The error scale compares each row with some hundred anchors, so it takes no more than these at once.
-SCALE_ROWS = 1024
 
 
 class TrustWarning(UserWarning):
@@ -51,7 +49,7 @@ class Surrogate(nn.Module):
         super().__init__()
         self.network, self.guard, self.info, self.error_scale = network, guard, info, error_scale
         self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
-        self._queries: dict[tuple[bool, int], Queries] = {}
+        self._queries: dict[Hashable, Callable[..., Any]] = {}
         self.requires_grad_(False).eval()
 
     @property
@@ -120,8 +118,7 @@ class Surrogate(nn.Module):
         rows, leading = self._flat(mu, 0)
         quantiles = self._quantiles(level)
         value, flagged = self._answers(rows, True)
-        bounds: Any = self._bounds(torch.as_tensor(rows).detach(), torch.as_tensor(value).detach(), quantiles)
-        bounds = bounds if isinstance(rows, Tensor) else bounds.numpy(force=True)
+        bounds = self._bounds(rows, value, quantiles)
         bounds[flagged] = math.inf
         whole, *parts = (bound.reshape(leading)[()] for bound in bounds.T)
         prediction = Prediction(value.reshape(leading + self._shapes[1]), whole, flagged.reshape(leading)[()])
@@ -130,15 +127,18 @@ class Surrogate(nn.Module):
         prediction.field_bounds = dict(zip(names, parts or [whole] * len(names), strict=True))
         return prediction
 
-    def _bounds(self, rows: Tensor, value: Tensor, quantiles: Any) -> Tensor:
-        """Quantile × error scale, with a column for each bound. What is not a number becomes infinite."""
-        device = next(self.buffers()).device
+    def _bounds(self, rows: Any, value: Any, quantiles: Any) -> Any:
+        """Quantile × error scale, of the rows' kind and with a column for each bound. NaN becomes infinite."""
         if self.error_scale is None:
-            return torch.full((len(rows), 1), math.inf, dtype=torch.float64, device=device)
-        size = max(1, min(SCALE_ROWS, BLOCK_VALUES // value.shape[1]))
-        blocks = zip(rows.split(size), value.split(size), strict=True)
-        scales = torch.cat([self.error_scale(mu.to(device), u.to(device)) for mu, u in blocks])
-        return (scales * torch.from_numpy(quantiles).to(device)).nan_to_num(math.inf, math.inf)
+            none = np.full((len(rows), 1), math.inf)
+            return torch.from_numpy(none).to(value.device) if isinstance(rows, Tensor) else none
+        if (key := (Scales, rows.dtype)) not in self._queries:
+            self._queries[key] = Scales(self.error_scale, next(self.buffers()).device, rows, value)
+        scales = self._queries[key](rows, value)
+        if isinstance(scales, Tensor):
+            return (scales * torch.from_numpy(quantiles).to(scales.device)).nan_to_num(math.inf, math.inf)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.fmin(scales * quantiles, math.inf)
 
     def _quantiles(self, level: float) -> Any:
         if not 0 < level < 1:

@@ -12,6 +12,17 @@ from lightning_dlrom.surrogate.replay import Replay
 
 # A block this large stays in the processor's cache between layers.
 BLOCK_VALUES = 2**19
+# The error scale compares each row with some hundred anchors, so it takes no more than these at once.
+SCALE_ROWS = 1024
+
+
+def _replayed(network: nn.Module, *examples: Any) -> Replay | None:
+    """A replay for rows like the examples; None unless the network is on the CPU and made of layers that have one."""
+    ours = all(type(m).__module__.startswith(("torch.nn.", "lightning_dlrom.")) for m in network.modules())
+    if ours and all(buffer.device.type == "cpu" for buffer in network.buffers()):
+        with suppress(NotImplementedError):
+            return Replay(network, *(torch.from_numpy(np.ones((1, rows.shape[1]), rows.dtype)) for rows in examples))
+    return None
 
 
 class _Both(nn.Module):
@@ -34,12 +45,8 @@ class Queries:
         self.both, self.device = _Both(network, guard).eval(), next(network.buffers()).device
         self.run: Callable[[Any], tuple[Any, ...]] = self._in_torch
         width = 4 * max(example.shape[1], outputs)  # Convolutions are wider than their grid.
-        ours = all(type(m).__module__.startswith(("torch.nn.", "lightning_dlrom.")) for m in network.modules())
-        if ours and self.device.type == "cpu":
-            with suppress(NotImplementedError):
-                ones = np.ones((1, example.shape[1]), example.dtype)
-                self.run = replay = Replay(self.both, torch.from_numpy(ones))
-                width = replay.width
+        if replay := _replayed(self.both, example):
+            self.run, width = replay, replay.width
         self.size = max(64, BLOCK_VALUES // width)
 
     def __call__(self, rows: Any) -> tuple[Any, ...]:
@@ -59,3 +66,21 @@ class Queries:
     def _in_torch(self, rows: Any) -> tuple[Any, ...]:
         with torch.inference_mode():
             return tuple(x.numpy(force=True) for x in self.both(torch.from_numpy(rows).to(self.device)))
+
+
+class Scales:
+    """Runs an error scale in blocks, on flat inputs and predictions that are arrays or tensors like two examples."""
+
+    def __init__(self, scale: nn.Module, device: torch.device, rows: Any, value: Any) -> None:
+        self.scale, self.device = scale, device
+        self.size = max(1, min(SCALE_ROWS, BLOCK_VALUES // value.shape[1]))
+        self.replay = None if isinstance(rows, Tensor) else _replayed(scale, rows, value)
+
+    def __call__(self, rows: Any, value: Any) -> Any:
+        """A column for each bound, of the rows' kind."""
+        if self.replay:
+            starts = range(0, max(len(rows), 1), self.size)
+            return np.concatenate([self.replay(rows[i : i + self.size], value[i : i + self.size])[0] for i in starts])
+        blocks = zip(*(torch.as_tensor(x).detach().split(self.size) for x in (rows, value)), strict=True)
+        scales = torch.cat([self.scale(mu.to(self.device), u.to(self.device)) for mu, u in blocks])
+        return scales if isinstance(rows, Tensor) else scales.numpy(force=True)

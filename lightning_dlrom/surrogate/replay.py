@@ -15,27 +15,27 @@ class Replay:
     """A network as a flat list of NumPy calls, for batches of any size. It shares the weights' memory.
 
     Args:
-        network: Maps a batch to a tuple of tensors on the CPU. It must not branch on its input's values.
-        example: A batch of the dtype that will be given.
+        network: Maps batches to a tensor or a tuple of them on the CPU. It must not branch on its input's values.
+        *examples: A batch for each argument, of the dtype that will be given.
 
     Attributes:
         width: The most numbers that one sample takes on the way.
 
     Raises:
-        NotImplementedError: If the network uses an operation that `RULES` lacks, or samples that are not flat.
+        NotImplementedError: If the network uses an operation that `RULES` lacks.
     """
 
-    def __init__(self, network: nn.Module, example: Tensor) -> None:
-        with torch.no_grad(), _Tape(example) as tape:
-            results = network(example)
-        self.slots, self.steps, self.width = tape.slots, tape.steps, tape.width
+    def __init__(self, network: nn.Module, *examples: Tensor) -> None:
+        with torch.no_grad(), _Tape(examples) as tape:
+            results = network(*examples)
+        results = results if isinstance(results, tuple) else (results,)
+        self.slots, self.steps, self.width = tape.slots[len(examples) :], tape.steps, tape.width
         self.results = operator.itemgetter(0, *(tape.known[id(result)][0].slot for result in results))
 
     # As in torch, what is not finite just passes through; the guard flags it.
     @np.errstate(all="ignore")
-    def __call__(self, rows: Any) -> tuple[Any, ...]:
-        slots = self.slots.copy()
-        slots[0] = rows
+    def __call__(self, *batches: Any) -> tuple[Any, ...]:
+        slots = [*batches, *self.slots]
         for function, first, second, result in self.steps:
             slots[result] = function(slots[first], slots[second])
         return self.results(slots)[1:]
@@ -60,18 +60,18 @@ class _Value:
 
 
 class _Tape(TorchFunctionMode):
-    def __init__(self, example: Tensor) -> None:
+    def __init__(self, examples: tuple[Tensor, ...]) -> None:
         super().__init__()
-        self.slots: list[Any] = [None]
+        self.slots: list[Any] = [None] * len(examples)
         self.steps: list[tuple[Callable[[Any, Any], Any], int, int, int]] = []
         # By id. The tensors are kept, so that no id is used twice.
-        self.known = {id(example): (_Value(self, 0), example)}
-        self.width = example.shape[1]
+        self.known = {id(example): (_Value(self, slot), example) for slot, example in enumerate(examples)}
+        self.width = max(example.shape[1] for example in examples)
 
     def _operand(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return self.known[id(value)][0] if id(value) in self.known else value.numpy(force=True)
-        return [self._operand(item) for item in value] if isinstance(value, list) else value
+        return type(value)(map(self._operand, value)) if type(value) in (list, tuple) else value
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -79,7 +79,7 @@ class _Tape(TorchFunctionMode):
         name = func.__name__.strip("_")
         if not tensors or (name in ("to", "double") and result is args[0]):
             return result
-        if name not in RULES or tensors[0].ndim > 2:
+        if name not in RULES:
             raise NotImplementedError(name)
         options = {key: self._operand(value) for key, value in (kwargs or {}).items()}
         try:
@@ -114,7 +114,7 @@ def _split(like: Any, x: _Value, sizes: list[int], dim: int) -> list[_Value]:
 
 
 def _pad(like: Any, x: _Value, sides: tuple[int, int], mode: str, value: float | None) -> _Value:
-    if mode != "constant" or len(sides) != 2:
+    if mode != "constant" or len(sides) != 2 or like.ndim != 2:
         raise NotImplementedError(mode)
 
     def padded(rows: Any, inside: slice) -> Any:
@@ -136,8 +136,14 @@ def _along(operation: np.ufunc) -> Callable[..., _Value]:
 
 # By torch's name: from an example of the result and torch's arguments, the steps that give that result.
 RULES: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(np, name)) for name in ("exp", "log", "square", "tanh", "invert")},
+    **{name: _plain(getattr(np, name)) for name in ("exp", "log", "sqrt", "square", "tanh", "invert")},
+    **{name: _plain(getattr(np, name)) for name in ("maximum", "minimum")},
     "sub": _plain(np.subtract),
+    "rsub": _plain(lambda a, b: b - a),
+    "neg": _plain(np.negative),
+    "pow": _plain(np.power),
+    "eq": _plain(np.equal),
+    "clamp_max": _plain(np.minimum),
     "mul": _plain(np.multiply),
     "div": _plain(np.divide),
     "le": _plain(np.less_equal),
