@@ -79,7 +79,8 @@ class _Tape(TorchFunctionMode):
         name = func.__name__.strip("_")
         if not tensors or (name in ("to", "double") and result is args[0]):
             return result
-        if name not in RULES:
+        # NumPy's quick `dot` is torch's product only for matrices.
+        if name not in RULES or (name == "matmul" and tensors[0].ndim > 2):
             raise NotImplementedError(name)
         options = {key: self._operand(value) for key, value in (kwargs or {}).items()}
         try:
