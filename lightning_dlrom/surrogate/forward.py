@@ -145,11 +145,15 @@ class Surrogate(nn.Module):
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level}.")
         calibration = self.calibration
         if not calibration.supports(level):
-            lower = f"Ask for level={calibration.highest_level} or less, or fit" if calibration.n_cases else "Fit"
+            remedy = (
+                f"Ask for level={calibration.highest_level} or less, or fit again with more snapshots or a larger "
+                "--data.calibration_fraction."
+                if calibration.n_cases
+                else "Fit again with more snapshots; or, if it comes from `on`, take the bound on the training mesh."
+            )
             warnings.warn(
                 f"A bound at level {level} needs {cases_needed(level)} held-out cases, and this surrogate has "
-                f"{calibration.n_cases}, so the bound is infinite. {lower} again with more snapshots or a larger "
-                "--data.calibration_fraction.",
+                f"{calibration.n_cases}, so the bound is infinite. {remedy}",
                 TrustWarning,
                 stacklevel=3,
             )
@@ -158,7 +162,7 @@ class Surrogate(nn.Module):
     def on(self, inputs: "Space | None" = None, outputs: "Space | None" = None) -> "Surrogate":
         """This surrogate, taking inputs from and giving outputs on other meshes of the same domain.
 
-        The bound does not cover interpolation, so the result has none until it is calibrated again.
+        The bound does not cover interpolation, so the result has none.
         """
         from lightning_dlrom.nn.sparse import SparseMap
         from lightning_dlrom.spaces.evaluation import transfer
