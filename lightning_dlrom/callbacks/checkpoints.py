@@ -13,7 +13,14 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from lightning_dlrom.errors import Interrupted
 from lightning_dlrom.surrogate.saving import save_tensors
 
+# A save waits this long for the end of an epoch, which leaves it time within SLURM's 30 s after SIGTERM.
 LONG_EPOCH_SECONDS = 10.0
+# Within an epoch the clock is read every so many steps, since the ranks must agree on it.
+STEPS_BETWEEN_LOOKS = 10
+# The first save comes early, so that a folder that cannot be written to shows at once.
+FIRST_SAVE_SECONDS = 1.0
+# Saves are at least so many times their own length apart, and so take under 2% of the time.
+SPACING = 50
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -37,7 +44,7 @@ class LastCheckpoint(Checkpoint):
         self._due, self._signal = 0.0, 0
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._due = time.monotonic() + min(self.seconds, 1.0)
+        self._due = time.monotonic() + min(self.seconds, FIRST_SAVE_SECONDS)
         if threading.current_thread() is threading.main_thread():
             # Lightning puts back the handlers from before the fit when it ends.
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -48,10 +55,8 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Lightning resumes exactly only between epochs, so only a long epoch is cut into.
-        if (
-            batch_idx % (10 * trainer.accumulate_grad_batches) == trainer.accumulate_grad_batches - 1
-            and not trainer.is_last_batch
-        ):
+        batches = trainer.accumulate_grad_batches  # of one step
+        if batch_idx % (STEPS_BETWEEN_LOOKS * batches) == batches - 1 and not trainer.is_last_batch:
             self._act(trainer, pl_module, time.monotonic() - LONG_EPOCH_SECONDS)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -72,4 +77,4 @@ class LastCheckpoint(Checkpoint):
     def _save(self, trainer: Trainer, pl_module: Any) -> None:
         start = time.monotonic()
         trainer.save_checkpoint(self.path, weights_only=False)
-        self._due = time.monotonic() + max(self.seconds, 50 * (time.monotonic() - start))
+        self._due = time.monotonic() + max(self.seconds, SPACING * (time.monotonic() - start))

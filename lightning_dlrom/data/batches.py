@@ -14,6 +14,9 @@ from lightning_dlrom.nn.bases import fits_float32
 from lightning_dlrom.snapshots import Side, Snapshots, Split
 from lightning_dlrom.spaces import Indices
 
+# Validation keeps no gradients, so batches this many times larger than the training's fit in the same memory.
+VAL_BATCH_FACTOR = 4
+
 
 class Batch:
     """Pairs (μ, u) in physical units, with one flat row for each sample. It unpacks as `mu, u = batch`."""

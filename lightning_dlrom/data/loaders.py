@@ -10,6 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_dlrom.data.arrays import ArrayDataModule
+from lightning_dlrom.data.batches import TrainingBatches
+from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.readers.files import read
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import Snapshots
@@ -38,6 +40,17 @@ class LoaderDataModule(ArrayDataModule):
         held = snapshots.count("test") + snapshots.count("calibration")
         log.info("The loaders were read once. %d of the training pairs are held out for the test and the bound.", held)
         return snapshots
+
+
+class BatchesDataModule(SnapshotDataModule):
+    """Serves the set behind another DataModule's `train_dataloader()`, with the splits that it has."""
+
+    def __init__(self, batches: TrainingBatches) -> None:
+        super().__init__(batches.size, batches.seed, keep_outliers=True)  # The set has been screened.
+        self.batches = batches
+
+    def _load(self) -> Snapshots:
+        return self.batches.snapshots
 
 
 def _read(loader: Any) -> tuple[list[Any], int]:

@@ -12,7 +12,7 @@ from pytorch_lightning import LightningDataModule
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.choices import announce
-from lightning_dlrom.data.batches import EvaluationBatches, TrainingBatches
+from lightning_dlrom.data.batches import VAL_BATCH_FACTOR, EvaluationBatches, TrainingBatches
 from lightning_dlrom.data.failures import describe, without
 from lightning_dlrom.data.screening import find_faults
 from lightning_dlrom.data.splits import BOUND_FROM, Splits, split_by_index, with_enough_calibration
@@ -152,7 +152,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         """The validation split, in order."""
         # During a fit no field is read, so a batch can be large on any mesh.
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        size = 4 * self.default_batch_size if fitting else self.load().block_size
+        size = VAL_BATCH_FACTOR * self.default_batch_size if fitting else self.load().block_size
         return EvaluationBatches(self.load(), "val", size, self._dtype, *self._ranks)
 
     def test_dataloader(self) -> EvaluationBatches:

@@ -1,36 +1,32 @@
-"""What every model shares. A fit has three stages: `build` prepares, the Trainer trains, `finish_training` ends."""
+"""The second stage of a fit, which every model shares: Lightning's hooks, the loss and the optimiser."""
 
 import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, figures, on_arrays, projection
+from lightning_dlrom.assessment.errors import ErrorTally, Figures, figures, on_arrays
 from lightning_dlrom.choices import Choice
-from lightning_dlrom.data.batches import Batch, EvaluationBatches, SetBatch
-from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.data.batches import VAL_BATCH_FACTOR, Batch, EvaluationBatches, SetBatch
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.metrics import FieldErrors
-from lightning_dlrom.models import calibration
-from lightning_dlrom.models.loss import Loss
-from lightning_dlrom.models.preparation import Encoded, EncodedSet, Prepared
-from lightning_dlrom.models.stored import StoredModule
+from lightning_dlrom.models.built import BuiltModule
+from lightning_dlrom.models.preparation import Encoded
 from lightning_dlrom.namespace import PytorchLightningOnly
-from lightning_dlrom.snapshots import Snapshots
-from lightning_dlrom.spaces import Array, Space
-from lightning_dlrom.storage.frozen import Options, freeze
-from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.spaces import Array
 from lightning_dlrom.training.best import BestWeights
 from lightning_dlrom.training.divergence import DivergenceCheck
 from lightning_dlrom.training.errors import ErrorLog
-from lightning_dlrom.training.schedule import Decay, Shape
-from lightning_dlrom.training.setup import Preparation
+from lightning_dlrom.training.overrides import Overrides, as_scored
+from lightning_dlrom.training.schedule import Decay, ManualDecay, Shape
+from lightning_dlrom.training.setup import Preparation, put_first
 from lightning_dlrom.training.soap import SOAP
 from lightning_dlrom.training.threads import CPUSettings
 
@@ -40,7 +36,7 @@ OptimizerCallable = Callable[[Iterable[Any]], Optimizer]
 WARM_UP = 20
 
 
-class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
+class SurrogateModule(PytorchLightningOnly, BuiltModule):
     """A model that is built from snapshots, trained by any Trainer, and ends as a `Surrogate`.
 
     A subclass may override any of Lightning's hooks, with or without `super()`.
@@ -54,12 +50,6 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
         threads: CPU threads that train; by default one for small networks, and else all.
     """
 
-    loss: Loss
-    method: str
-    surrogate_class: ClassVar[type[Surrogate]] = Surrogate
-    # A saved `forward` goes without the attributes that a file cannot hold; saving checks that it needs none.
-    stores_what_it_can = True
-
     def __init__(
         self,
         lr: float | None = None,
@@ -72,12 +62,10 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
         super().__init__()
         if any(value is not None and not value > 0 for value in (lr, steps, threads)):
             raise InputError(f"lr, steps and threads must be positive, not {lr}, {steps} and {threads}.")
-        self.lr, self.make_optimizer, self.schedule, self.steps = lr, optimizer, schedule, steps
+        self.requested_lr, self.make_optimizer, self.schedule, self.steps = lr, optimizer, schedule, steps
         self.weight_decay, self.threads = weight_decay, threads
-        self.snapshots: Snapshots | None = None
-        self._data: SnapshotDataModule | None = None
-        self._encoded: EncodedSet | None = None
         self._counted: dict[str, Any] = {}
+        self._is_scoring = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         # These three hooks hold the model together, so an override adds to them and never replaces them.
@@ -89,23 +77,12 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
     # What a kind of model defines.
 
     @abstractmethod
-    def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
-        """The fixed transforms, the networks, their plan and the choices made, for a DataModule's snapshots."""
-
-    @abstractmethod
-    def network(self) -> nn.Module:
-        """The model's own layers as one map from flat inputs to flat solutions."""
-
-    @abstractmethod
     def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:
         """The loss of a batch without `extra_loss`, given its encoding too."""
 
     @abstractmethod
     def squared_errors(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
         """‖e‖² of each sample, by approximation. The first one chooses the best weights."""
-
-    def closed_form_steps(self) -> None:
-        """Improve the trained networks without gradients, and set `finish`. The model is on the CPU."""
 
     # What a subclass is likely to add.
 
@@ -120,67 +97,36 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
         """
         return None
 
-    def forward(self, mu: Tensor) -> Tensor:
-        """Flat solutions for a batch of inputs, in physical units. An override is trained and saved too."""
-        return self.network()(mu.flatten(1))
-
-    @property
-    def has_own_forward(self) -> bool:
-        """Whether a subclass has overridden `forward`."""
-        return type(self).forward is not SurrogateModule.forward
-
     @property
     def is_extended(self) -> bool:
         """Whether a subclass has overridden `forward` or `extra_loss`."""
         return self.has_own_forward or type(self).extra_loss is not SurrogateModule.extra_loss
 
     @property
-    def latent_dim(self) -> int:
-        """n, once the model is built."""
-        return int(self.networks.latent_dim)
-
-    # Stage 1: prepare.
-
-    def build(self, data: SnapshotDataModule, precision: object = "32-true") -> None:
-        """Prepare the model for a DataModule's snapshots, unless that is done. A fit starts with this."""
-        self.attach(data)
-        if self.identity is None:
-            wide = str(precision).startswith("64") or self.dtype == torch.float64
-            prepared = self.prepare(data, torch.float64 if wide else torch.float32)
-            freeze(prepared.networks)  # Refuses now, not after training, what a file cannot hold.
-            self.codec, self.networks, self.choices = prepared.codec, prepared.networks, prepared.choices
-            self.plan, self.identity = prepared.plan, data.load().identity
-
-    def attach(self, data: SnapshotDataModule) -> None:
-        """Take a DataModule's snapshots as the model's own. A built model refuses any but those of its training."""
-        self._data, self.snapshots = data, data.load_as(self.identity)
-
-    def _take(self, description: dict[str, Any]) -> None:
-        super()._take(description)
-        self._encoded = None
-        if self._data is not None:
-            self.attach(self._data)
+    def has_own_step(self) -> bool:
+        """Whether a subclass has overridden `training_step` or `loss_of`."""
+        kind = type(self)
+        return kind.training_step is not SurrogateModule.training_step or kind.loss_of is not SurrogateModule.loss_of
 
     @property
-    def encoded(self) -> EncodedSet:
-        """The snapshots as the networks see them."""
-        snapshots, dtype, kept = self._own_snapshots(), next(self.networks.parameters()).dtype, self._encoded
-        if kept is None or kept.snapshots is not snapshots or kept.dtype != dtype:
-            self._encoded = kept = EncodedSet(snapshots, self.codec, dtype)
-        return kept
+    def lr(self) -> float | None:
+        """The peak learning rate that was asked for, or else the plan's once the model is built."""
+        planned = self.requested_lr is None and self.make_optimizer is None and self.identity is not None
+        return self.plan.lr if planned else self.requested_lr
 
-    def _own_snapshots(self) -> Snapshots:
-        if self.snapshots is None or self.identity is None:
-            raise InputError(
-                "The model has no snapshots yet. Fit it, or call model.build(datamodule) after loading it."
-            )
-        return self.snapshots
+    @lr.setter
+    def lr(self, rate: float | None) -> None:
+        self.requested_lr = rate
 
-    # Stage 2: train.
+    # Lightning's hooks.
 
     def configure_callbacks(self) -> list[Callback]:
-        divergence = DivergenceCheck()
-        return [Preparation(), ErrorLog(), divergence, CPUSettings(), BestWeights(divergence), *self._more_callbacks()]
+        divergence, overrides = DivergenceCheck(), Overrides()
+        # Lightning puts a model's callbacks after the user's, which may copy, freeze or average the networks.
+        put_first(self._trainer, [Preparation(), overrides])
+        manual = [] if self.automatic_optimization else [ManualDecay()]
+        best = BestWeights(divergence, overrides)
+        return [ErrorLog(), divergence, CPUSettings(), best, *manual, *self._more_callbacks()]
 
     def _more_callbacks(self) -> list[Callback]:
         return []
@@ -192,10 +138,8 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
         else:
             kind = SOAP if plan.preconditioned else torch.optim.AdamW
             self._planned("optimizer", None, kind.__name__)
-            lr, decay = (
-                self._planned("lr", self.lr, plan.lr),
-                self._planned("weight_decay", self.weight_decay, plan.weight_decay),
-            )
+            lr = self._planned("lr", self.requested_lr, plan.lr)
+            decay = self._planned("weight_decay", self.weight_decay, plan.weight_decay)
             betas: dict[str, Any] = {"betas": plan.betas} if plan.betas else {}
             optimizer, warm_up = kind(parameters, lr, weight_decay=decay, **betas), WARM_UP
         scheduler = Decay(optimizer, self.trainer, self.schedule, warm_up)
@@ -209,10 +153,18 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
         return planned if given is None else given
 
     def loss_of(self, batch: Any) -> Tensor:
-        """The whole loss of a `Batch`, or of a pair of tensors (μ, u)."""
+        """The whole loss, with `extra_loss`.
+
+        Args:
+            batch: A `Batch`, or a pair of tensors (μ, u) in physical units.
+
+        Returns:
+            One number.
+        """
         batch = Batch.of(batch)
         loss, extra = self.data_loss(batch, self.encoded.batch(batch, self.device)), self.extra_loss(batch)
-        return loss if extra is None else loss + extra
+        loss = loss if extra is None else loss + extra
+        return as_scored(loss) if self.has_own_step else loss
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss_of(batch)
@@ -256,15 +208,14 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
 
     def predict_step(self, batch: Any, batch_idx: int) -> Array:
         mu = batch.exact()[0] if isinstance(batch, Batch) else (batch if isinstance(batch, Tensor) else batch[0])
-        rows = torch.as_tensor(mu).double().flatten(1).numpy(force=True)
+        rows = torch.as_tensor(mu).double().reshape(len(mu), -1).numpy(force=True)
         return on_arrays(self, self.device)(rows).reshape(-1, *self._solutions()[0].shape)
 
     def validation_score(self) -> float:
         """What the best weights minimise: the mean validation error, or the loss's first term with `extra_loss`."""
-        data, modes, total = self.encoded, {module: module.training for module in self.modules()}, 0.0
-        self.eval()
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            for rows in EvaluationBatches(data.snapshots, "val", 4 * self.plan.batch_size, data.dtype):
+        data, total = self.encoded, 0.0
+        with self._scoring():
+            for rows in EvaluationBatches(data.snapshots, "val", VAL_BATCH_FACTOR * self.plan.batch_size, data.dtype):
                 batch = rows.to(self.device)
                 encoded = data.batch(batch, self.device)
                 squared = next(iter(self.squared_errors(batch, encoded).values()))
@@ -276,9 +227,25 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
                     first = data.scales(self.loss).term(squared, encoded.sizes[:, 0], self.loss.relative_rom)
                     score = (self.loss.rom or 1.0) * first + extra
                 total += float(score) * len(squared)
-        for module, training in modes.items():
-            module.training = training
         return total / data.snapshots.count("val")
+
+    @contextmanager
+    def _scoring(self) -> Iterator[None]:
+        """Evaluation mode, without gradients, mixed precision or logs."""
+        modes, self._is_scoring = {module: module.training for module in self.modules()}, True
+        self.eval()
+        try:
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            self._is_scoring = False
+            for module, training in modes.items():
+                module.training = training
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        """As Lightning's. `extra_loss` may log too: what it logs while the weights are scored is dropped."""
+        if not self._is_scoring:
+            super().log(*args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -286,61 +253,6 @@ class SurrogateModule(PytorchLightningOnly, StoredModule, ABC):
             # Callbacks are not asked when only weights are saved.
             if isinstance(callback, BestWeights):
                 checkpoint["state_dict"].update(callback.result(self.trainer, self))
-
-    # Stage 3: finish.
-
-    def finish_training(self) -> None:
-        """The closed-form steps and the calibration, for a model on the CPU. A fit ends with this."""
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            self.closed_form_steps()
-        if self.loss.trains_reduced_map:
-            self.surrogate()
-
-    def unfinish(self) -> None:
-        """Drop what `finish_training` gave, since the weights are about to change."""
-        self.finish, self.calibration = None, None
-        for name in ("kernel", "saved_autoencoder"):
-            self.choices.pop(name, None)
-
-    def approximations(self) -> dict[str, Approximation]:
-        """The maps whose errors are reported, by name; "rom" is the surrogate itself."""
-        self.eval()
-        pod = {} if self.snapshots is None else {"pod": projection(self.snapshots.outputs, self.latent_dim)}
-        return {**pod, **self._baselines(), "rom": lambda mu, u: on_arrays(self, self.device)(mu)}
-
-    @abstractmethod
-    def _baselines(self) -> dict[str, Approximation]:
-        """What the surrogate is shown beside, besides POD."""
-
-    def surrogate(self) -> Surrogate:
-        """The model on the CPU with its error bounds and its check of inputs, ready to save."""
-        if self.calibration is None:
-            self._own_snapshots()
-        twin = self.copy_on_cpu()
-        network = twin._as_layer() if self.has_own_forward else twin.saved_network()
-        info = {"method": self.method, "latent_dim": self.latent_dim}
-        self.calibration = calibration.renewed(self.calibration, network, self.snapshots, self.surrogate_class, info)
-        calibration.check_reproduces(self.calibration, twin)
-        return calibration.surrogate(self.calibration, network, self.surrogate_class)
-
-    def saved_network(self) -> nn.Module:
-        """What a surrogate runs. It is called on a copy of the model, which it may change."""
-        return self.network()
-
-    def _as_layer(self) -> nn.Module:
-        """This copy without its data and its record, so that a surrogate can run its `forward`."""
-        plain = Options({name: x for name, x in self.hparams.items() if isinstance(x, int | float | str | None)})
-        vars(self).update(dict.fromkeys(("snapshots", "_data", "_encoded", "identity", "calibration")), _hparams=plain)
-        return self
-
-    def _solutions(self) -> tuple[Space, Array]:
-        """The space of the solutions, and their training mean."""
-        if self.snapshots is None and self.calibration is not None:
-            return calibration.spaces(self.calibration)[1], self.calibration["mean"]
-        return self._own_snapshots().outputs.space, self._own_snapshots().outputs.mean
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_encoded": None}
 
 
 def _without_mean(found: Figures) -> Figures:
@@ -351,8 +263,8 @@ def _both(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[...,
     """A hook that runs ours and then an override. Ours may run twice, so it must not mind that."""
 
     @functools.wraps(theirs)
-    def hook(self: SurrogateModule, *args: Any) -> Any:
-        callbacks, more = ours(self, *args), theirs(self, *args)
+    def hook(self: SurrogateModule, *args: Any, **kwargs: Any) -> Any:
+        callbacks, more = ours(self, *args, **kwargs), theirs(self, *args, **kwargs)
         if callbacks is None:
             return more
         kinds = {type(callback) for callback in callbacks}

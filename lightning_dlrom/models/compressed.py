@@ -35,6 +35,9 @@ PARAMETRIC_MODES, FIELD_MODES = 512, 96
 MODES_PER_LATENT = 1.5
 # With n < p, no decoder has been seen to gain this factor on the tail at n. Smaller modes are left out.
 DECODER_GAIN = 50
+# Further modes cost a linear decoder little. So POD-NN's n grows until the error is within this factor of the least
+# that the snapshots allow, or this many times below the tolerance.
+NEAR_LEAST_ERROR, BELOW_TOLERANCE = 1.5, 30
 
 
 @dataclass
@@ -205,10 +208,9 @@ class PODNN(Compressed):
     method = "POD-NN"
 
     def advised(self, advice: Advice) -> int:
-        # A linear decoder cannot use the nonlinear bounds, and further modes cost it little. So go on until the
-        # error is near the least that the snapshots allow, or far below the tolerance.
+        # A linear decoder cannot use the nonlinear bounds.
         errors = advice.held_out_errors
-        near_least, far_below = 1.5 * errors[-1], advice.tolerance / 30
+        near_least, far_below = NEAR_LEAST_ERROR * errors[-1], advice.tolerance / BELOW_TOLERANCE
         return int((errors > max(near_least, far_below)).sum()) + 1
 
     def _modes(self, snapshots: Snapshots, n: int, centred: bool) -> tuple[Basis, str]:

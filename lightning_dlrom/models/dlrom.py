@@ -168,9 +168,10 @@ class DLROM(SurrogateModule):
     def closed_form_steps(self) -> None:
         plan = self.plan if self.loss.trains_reduced_map else replace(self.plan, kernel_features=0)
         # The steps know nothing of a subclass's own loss or forward, and must not undo what those have trained.
-        before = self.validation_score() if self.is_extended else np.inf
+        checked = self.is_extended and not plan.insists_on_kernel
+        before = self.validation_score() if checked else np.inf
         self.finish, choices = finish(self.networks, self.codec, self.encoded, self.encoded.scales(self.loss), plan)
-        if self.is_extended and self.finish is not None and self.validation_score() > before:
+        if checked and self.finish is not None and self.validation_score() > before:
             why = "with the model's own forward and loss, it is worse on validation"
             self.finish, choices = None, {"kernel": Choice(False, why, "--model.architecture.kernel")}
         self.choices.update(choices)

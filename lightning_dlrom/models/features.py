@@ -15,6 +15,9 @@ from lightning_dlrom.snapshots import Side, Split
 
 # With this many training samples for each feature, no network overfitted on the shipped recipes.
 AMPLE_SAMPLES = 100
+# The ridge penalties that are tried, as shares of the largest squared singular value: two for each decade, from
+# round-off up to one that leaves next to nothing of the fit.
+PENALTIES = torch.logspace(-14, 1, 31, dtype=torch.float64)
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,18 @@ def stacked(blocks: Iterable[list[Tensor]], count: int) -> list[Tensor]:
 
 
 def from_least_squares(features: TrainVal, targets: TrainVal, inputs: int, outputs: int, widths: list[int]) -> SkipMLP:
-    """A network from the leading features to the leading targets that starts as their ridge regression."""
+    """A network from the leading features to the leading targets that starts as their ridge regression.
+
+    Args:
+        features: What the network sees of the snapshots.
+        targets: What it should give.
+        inputs: How many leading features it takes.
+        outputs: How many leading targets it gives.
+        widths: Of its hidden layers.
+
+    Returns:
+        x ↦ Ax + b + MLP(x), whose MLP starts at zero.
+    """
     network = SkipMLP(inputs, outputs, widths)
     network.start_as(*ridge(features.through(Leading(inputs)), targets.through(Leading(outputs))))
     return network
@@ -109,8 +123,7 @@ def ridge(features: TrainVal, targets: TrainVal) -> tuple[Tensor, Tensor]:
     centre, level = features.train.mean(dim=0), targets.train.mean(dim=0)
     left, values, right = torch.linalg.svd(features.train - centre, full_matrices=False)
     projected = left.T @ (targets.train - level)
-    # From round-off up to a penalty that leaves next to nothing of A.
-    penalties = values[0] ** 2 * torch.logspace(-14, 1, 31, dtype=values.dtype) + 1e-300
+    penalties = values[0] ** 2 * PENALTIES + 1e-300  # Constant features must not give 0 / 0.
     matrices = [right.T @ ((values / (values**2 + penalty))[:, None] * projected) for penalty in penalties]
     best = min(matrices, key=lambda matrix: float(((features.val - centre) @ matrix + level - targets.val).norm()))
     return best.T, level - centre @ best

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.errors import Approximation, is_worse, on_arrays
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.kernel_tuning import by_gradients
-from lightning_dlrom.models.loss import Scales
+from lightning_dlrom.models.loss import TINY, Scales
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.preparation import Encoded, EncodedSet
 from lightning_dlrom.nn.kernels import KernelSum
@@ -15,11 +15,14 @@ from lightning_dlrom.nn.networks import Codec, Finish, Networks
 # Few centres are quick to fit and to query, and will do if they come within NEAR of the autoencoder's own
 # error. The larger number takes seconds.
 CENTRES, NEAR = (400, 4096), 1.05
+# The shares of φ that are tried beside the kernel, from none of it to all.
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # How many numbers stand for a solution when the kernel is tuned. Set on Darcy's validation split.
 STATES = 48
 # Rows that φ maps at a time, which keeps a local map's memory small.
 BLOCK = 64
+# The step of a finite difference in a latent number, as a share of its spread: small, yet far above round-off.
+DIFFERENCE_STEP = 0.1
 
 
 def finish(
@@ -63,6 +66,13 @@ def kernel_correction(
     networks: Networks, train: Encoded, val: Encoded, scales: Scales, plan: Plan
 ) -> tuple[KernelSum | None, float, str]:
     """The share s and the kernel regression k of Ψ′(u) − sφ(μ) for which sφ + k is best on validation.
+
+    Args:
+        networks: Trained, on the CPU.
+        train: The snapshots that k is fitted to.
+        val: Those that choose s and the number of centres.
+        scales: Of the loss.
+        plan: Says what k may see, and what it must gain.
 
     Returns:
         k, or None if φ alone is nearly as good; s; and the reason.
@@ -113,8 +123,8 @@ def _regressions(networks: Networks, x: Tensor, y: Tensor, plan: Plan) -> list[K
 
 def _states(decoder: nn.Module, codes: Tensor) -> Tensor:
     """A few numbers for each code, whose distances are about those between the solutions."""
-    # How far the solution moves along each latent number, by differences over a tenth of its spread.
-    centre, steps = codes.mean(dim=0, keepdim=True), 0.1 * codes.std(dim=0, correction=0) + 1e-12
+    # How far the solution moves along each latent number, by finite differences.
+    centre, steps = codes.mean(dim=0, keepdim=True), DIFFERENCE_STEP * codes.std(dim=0, correction=0) + TINY**0.5
     moves = (decoder(centre + torch.diag(steps)) - decoder(centre)).norm(dim=1) / steps
     states = ((codes - centre) * moves).double()
     return states @ torch.linalg.eigh(states.T @ states).eigenvectors[:, -STATES:]

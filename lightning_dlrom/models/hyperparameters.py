@@ -22,6 +22,27 @@ class _NeedsCode(Exception):
     """A value that only code could make again."""
 
 
+def constructor_arguments(model: object) -> tuple[dict[str, Any], set[str]]:
+    """The arguments of each `__init__` of a model that is running now, from its own class to its bases.
+
+    Returns:
+        Their values by name, and the names that the model's own class can be called with again.
+    """
+    calls, frame = [], inspect.currentframe()
+    while frame is not None:
+        call = inspect.getargvalues(frame)
+        if frame.f_code.co_name == "__init__" and call.args and call.locals.get(call.args[0]) is model:
+            named = {name: call.locals[name] for name in call.args[1:] if name in call.locals}
+            unnamed = len(call.locals.get(call.varargs, ())) if call.varargs else 0
+            calls.append(({**named, **(call.locals.get(call.keywords, {}) if call.keywords else {})}, unnamed))
+        frame = frame.f_back
+    outermost, forwarded = calls[-1]
+    # Values that came as *args get their names from the first base that spells them out.
+    spelled_out = next(values for values, unnamed in reversed(calls) if not unnamed)
+    arguments = {name: value for values, _ in calls for name, value in values.items()}
+    return arguments, {*outermost, *list(spelled_out)[:forwarded]}
+
+
 def is_describable(value: Any) -> bool:
     """Whether a value can be written as plain ones."""
     return bool(described({"value": value}))

@@ -14,8 +14,9 @@ from lightning_dlrom.nn.kernels import KernelSum, Warp
 METRIC_CENTRES, SEARCH_CENTRES = 1600, 1024
 # These were set on the validation splits of the shipped recipes.
 FIRST_SPREAD, SECOND_SPREAD, FIRST_RIDGE = 0.2, 0.15, 1e-9  # spreads of the rows, in the kernel's lengths
-METRIC_POWER = 0.3
-MIXTURES = 4
+METRIC_POWER = 0.3  # the metric is this power of the gradients' covariance
+MIXTURES = 4  # random mixtures of the outputs that estimate that covariance
+# The search multiplies ridge or length by its step, for as long as the error falls below LEAST_GAIN of what it was.
 RIDGE_STEP, LENGTH_STEP, MOST_STEPS, LEAST_GAIN = 30.0, 2.0, 6, 0.995
 
 # Features beyond this many share their hyperparameters: the snapshots could not tell them all.

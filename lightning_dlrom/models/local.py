@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,6 +70,7 @@ def _shared_grid(snapshots: Snapshots) -> tuple[tuple[int, ...], Indices, Indice
     return inputs[0], inputs[1], outputs[1]
 
 
+@final  # So the command line takes its fields directly, as in --model.architecture.local.width.
 @dataclass
 class LocalMap(Family):
     """φ = Ψ′ after a network that is shared along a 1D or 2D grid, which inputs and outputs must both lie on.

@@ -1,5 +1,6 @@
 """How a prepared model trains."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -33,3 +34,8 @@ class Plan:
     kernel_worthwhile: float = 0.85
     kernel_bilinear: bool = True
     reason: str = "the default of these networks"
+
+    @property
+    def insists_on_kernel(self) -> bool:
+        """Whether a kernel is to be taken whatever it does to the validation error."""
+        return math.isinf(self.kernel_worthwhile)

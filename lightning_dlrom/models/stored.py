@@ -1,7 +1,6 @@
 """What a model stores of itself: its parts, its record and its arguments."""
 
 import copy
-import inspect
 import sys
 from dataclasses import asdict
 from typing import Any, Self
@@ -9,12 +8,11 @@ from typing import Any, Self
 import torch
 from lightning_fabric.utilities.cloud_io import _load
 from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.parsing import collect_init_args
 from torch import Tensor, nn
 
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.checkpoints import CHECKPOINT, migrate
-from lightning_dlrom.models.hyperparameters import described, is_describable, revived
+from lightning_dlrom.models.hyperparameters import constructor_arguments, described, is_describable, revived
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.state import DESCRIPTION, outline, packed, same_structure, unpacked, unsharded
 from lightning_dlrom.nn.networks import Codec
@@ -51,13 +49,12 @@ class StoredModule(LightningModule):
         self.choices: Choices = {}
         self.steps_taken = 0
         self.calibration: dict[str, Any] | None = None
-        # The arguments of each __init__ on the way here; the last is that of the class that was called.
-        frame: Any = inspect.currentframe()
-        calls = collect_init_args(frame, [], classes=(type(self),))
-        arguments = {name: value for call in calls for name, value in call.items()}
+        arguments, accepted = constructor_arguments(self)
         self.hparams.update({name: value for name, value in arguments.items() if is_describable(value)})
-        self._given_optimizer = {name: value for name, value in calls[-1].items() if name == "optimizer"}
-        self._passed_on = {name: value for name, value in self.hparams.items() if name not in calls[-1]}
+        self._given_optimizer = {
+            name: value for name, value in arguments.items() if name == "optimizer" and name in accepted
+        }
+        self._passed_on = {name: value for name, value in self.hparams.items() if name not in accepted}
 
     def own_classes(self) -> list[type[nn.Module]]:
         """The user's network classes, which a checkpoint names but cannot hold.

@@ -1,6 +1,7 @@
 """Networks as plain data, so that `weights_only=True` loads them and no code comes from a file."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -34,23 +35,24 @@ class Options(dict[str, Any]):
 def freeze(module: nn.Module) -> dict[str, Any]:
     """Describe a network by class names, attributes and tensors. The tensors are not copied.
 
-    An attribute that a file cannot hold is refused, unless the class sets `stores_what_it_can`.
+    An attribute or a submodule that a file cannot hold is refused, unless the class sets `stores_what_it_can`.
 
     >>> thaw(freeze(nn.Sequential(nn.Linear(2, 3), nn.Tanh())))[0]
     Linear(in_features=2, out_features=3, bias=True)
     """
-    kind, attributes = type(module), {}
+    kind, attributes, children = type(module), {}, {}
     if module._forward_hooks or module._forward_pre_hooks or nn.utils.parametrize.is_parametrized(module):
         raise InputError(
             f"{kind.__name__} has forward hooks or parametrizations, which a file cannot hold. "
             "Move what they do into its forward method."
         )
+    if_need_be_left_out = suppress(InputError) if getattr(kind, "stores_what_it_can", False) else nullcontext()
     for key in sorted(vars(module).keys() - _MACHINERY):
-        try:
+        with if_need_be_left_out:
             attributes[key] = _plain(vars(module)[key], f"{kind.__name__}.{key}")
-        except InputError:
-            if not getattr(kind, "stores_what_it_can", False):
-                raise
+    for key, child in module._modules.items():
+        with if_need_be_left_out:
+            children[key] = None if child is None else freeze(child)
     return {
         "class": name_of(kind),
         "attributes": attributes,
@@ -58,7 +60,7 @@ def freeze(module: nn.Module) -> dict[str, Any]:
         "fixed": [key for key, p in module._parameters.items() if p is not None and not p.requires_grad],
         "buffers": dict(module._buffers),
         "transient": sorted(module._non_persistent_buffers_set),
-        "children": {key: None if child is None else freeze(child) for key, child in module._modules.items()},
+        "children": children,
     }
 
 

@@ -12,6 +12,7 @@ from lightning_dlrom.errors import TrainingError
 # A loss that rose this many times above its start (or above 1, its size for a useless model) has blown up.
 # Training has not recovered if it ends this many times above its best validation error.
 BLOW_UP, UNRECOVERED = 100, 2
+# Batches between checks if the Trainer logs nothing; it is Lightning's default for `log_every_n_steps`.
 DEFAULT_INTERVAL = 50
 
 

@@ -43,7 +43,8 @@ class Decay(LRScheduler):
     """lr = peak · shape(share of training done) · min(1, (step + 1) / warm_up). Step it after each optimiser step.
 
     Args:
-        optimizer: Its rates are the peaks, unless the model has an `lr`, which Lightning's finder may set.
+        optimizer: Its rates are the peaks. The model's `lr`, which Lightning's finder may set, replaces its
+            default rate, but not one that a group of parameters has of its own.
         trainer: Gives the limits and the model.
         shape: How the rate falls.
         warm_up: Steps over which it first rises.
@@ -54,19 +55,33 @@ class Decay(LRScheduler):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[Any]:
-        step, given = self.last_epoch, getattr(self.trainer.lightning_module, "lr", None)
+        step, given = self.last_epoch, getattr(self.trainer.lightning_module, "requested_lr", None)
         factor = SHAPES[self.shape](share_done(self.trainer, step)) * min(1.0, (step + 1) / self.warm_up)
-        return [(given or peak) * factor for peak in self.base_lrs]
+        default = self.optimizer.defaults.get("lr")
+        return [(given if given and peak == default else peak) * factor for peak in self.base_lrs]
 
     # Only the step is stored, so that a run can go on with other limits or another rate.
     def state_dict(self) -> dict[str, Any]:
         return {"last_epoch": self.last_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last_epoch = state_dict["last_epoch"]
+        self.go_to(state_dict["last_epoch"])
+
+    def go_to(self, step: int) -> None:
+        """Set the rates that hold after so many optimiser steps."""
+        self.last_epoch = step
         self._last_lr = self.get_lr()
         for group, lr in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = lr
+
+
+class ManualDecay(Callback):
+    """Moves the default schedule along under manual optimisation, where Lightning steps no scheduler."""
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, Decay):
+                config.scheduler.go_to(trainer.global_step)
 
 
 class TwoStages(Callback):

@@ -1,6 +1,7 @@
 """Runs the first stage of a fit when a Trainer starts, if the user has not run it before."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from lightning_dlrom.choices import Choice, announce
-from lightning_dlrom.data.loaders import LoaderDataModule
+from lightning_dlrom.data.batches import TrainingBatches
+from lightning_dlrom.data.loaders import BatchesDataModule, LoaderDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage.frozen import freeze, thaw
@@ -20,15 +22,22 @@ log = logging.getLogger(__name__)
 class Preparation(Callback):
     """Hands the Trainer's snapshots to the model, and the model's batch size to the DataModule."""
 
+    _built_to_validate = False
+
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         _leave_apple_gpu(trainer)
         data = trainer.datamodule  # type: ignore[attr-defined]
         if stage != "fit":
             if isinstance(data, SnapshotDataModule):
                 pl_module.attach(data)
-            return
-        # Lightning has no public way to see a fit's loaders before it starts, nor to exchange them.
-        sources: list[Any] = [trainer.fit_loop._data_source, trainer.fit_loop.epoch_loop.val_loop._data_source]
+        elif _sources(trainer)[0].instance is pl_module:
+            # The model's own loaders may need its `setup`, which Lightning calls after this one.
+            _after_setup(pl_module, lambda: self._prepare(trainer, pl_module))
+        else:
+            self._prepare(trainer, pl_module)
+
+    def _prepare(self, trainer: Trainer, pl_module: Any) -> None:
+        sources, data = _sources(trainer), trainer.datamodule  # type: ignore[attr-defined]
         own_loaders = not isinstance(sources[0].instance, SnapshotDataModule)
         data = _read(trainer, *(_loader(each.instance, each.name) for each in sources)) if own_loaders else data
         pl_module.build(data, trainer.precision)
@@ -41,6 +50,19 @@ class Preparation(Callback):
         data.default_batch_size = pl_module.plan.batch_size
         if own_loaders:
             sources[0].instance, sources[1].instance = data.train_dataloader(), data.val_dataloader()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        # `validate` before `fit`. Only now is it known that no checkpoint brings the networks.
+        if pl_module.identity is None and isinstance(data := trainer.datamodule, SnapshotDataModule):  # type: ignore[attr-defined]
+            with torch.inference_mode(False), torch.enable_grad():
+                pl_module.build(data, trainer.precision)
+                pl_module.to(trainer.strategy.root_device).eval()
+            self._built_to_validate = True
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self._built_to_validate:  # Lightning restores only the modes of modules that it saw before.
+            pl_module.train()
+            self._built_to_validate = False
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         if self._data.batch_size is None:
@@ -58,6 +80,29 @@ class Preparation(Callback):
             announce(pl_module.choices)
 
 
+def put_first(trainer: Any, callbacks: list[Callback]) -> None:
+    """Make these a Trainer's first callbacks, in place of any of their classes. Without a Trainer, do nothing."""
+    if trainer is not None:
+        kinds = {type(callback) for callback in callbacks}
+        trainer.callbacks = [*callbacks, *(other for other in trainer.callbacks if type(other) not in kinds)]
+
+
+def _sources(trainer: Trainer) -> list[Any]:
+    """Where a fit's training and validation loaders come from. Lightning has no public way to see or change that."""
+    return [trainer.fit_loop._data_source, trainer.fit_loop.epoch_loop.val_loop._data_source]
+
+
+def _after_setup(model: Any, then: Callable[[], None]) -> None:
+    """Have the next call of a model's `setup` end with a function."""
+
+    def setup(stage: str) -> None:
+        del model.setup
+        model.setup(stage)
+        then()
+
+    model.setup = setup
+
+
 def _leave_apple_gpu(trainer: Trainer) -> None:
     """Run on the CPU in place of MPS, which has no float64 for the bases and the errors."""
     strategy: Any = trainer.strategy
@@ -73,7 +118,7 @@ def _read(trainer: Trainer, train: Any, val: Any) -> SnapshotDataModule:
     """
     if train is None:
         raise InputError("There is nothing to train on. Call trainer.fit(model, data) with a DataModule or a loader.")
-    data = LoaderDataModule(train, val)
+    data = BatchesDataModule(train) if isinstance(train, TrainingBatches) else LoaderDataModule(train, val)
     data.trainer = trainer
     return data
 

@@ -8,6 +8,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
+# For so many steps the eigenbases are computed exactly and at every step, since their factors still change quickly.
+EXACT_STEPS = 10
+# Adam's ε. It is below the usual 1e-8, which would damp the small gradients of a fit that is nearly exact.
+EPSILON = 1e-12
+# Added to a factor of trace 1, it keeps the basis well defined, and out of denormals, where gradients vanish.
+SHIFT = 1e-9
+
 
 class SOAP(Optimizer):
     """Adam in the eigenbases of GGᵀ and GᵀG, where G is the gradient of a weight matrix.
@@ -49,7 +56,7 @@ class SOAP(Optimizer):
     def _step(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         group["step"] += 1
         step, (beta1, beta2) = group["step"], group["betas"]
-        refresh = step % group["refresh"] == 0 or step < 10
+        refresh = step % group["refresh"] == 0 or step < EXACT_STEPS
         states, gradients = [self.state[p] for p in parameters], []
         for parameter, state in zip(parameters, states, strict=True):
             gradient: Any = parameter.grad
@@ -60,7 +67,7 @@ class SOAP(Optimizer):
             if refresh or step % 2:
                 _accumulate(state, gradient, beta2**2)
             if refresh:
-                _refresh(state, exact=step < 10)
+                _refresh(state, exact=step < EXACT_STEPS)
             gradients.append(_rotate(state, gradient))
 
         means, squares = [s["mean"] for s in states], [s["square"] for s in states]
@@ -68,7 +75,7 @@ class SOAP(Optimizer):
         torch._foreach_mul_(squares, beta2)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
         roots = torch._foreach_sqrt(squares)
-        torch._foreach_add_(roots, 1e-12)
+        torch._foreach_add_(roots, EPSILON)
         directions = torch._foreach_div(means, roots)
         updates = [_rotate_back(s, d).view_as(p) for s, d, p in zip(states, directions, parameters, strict=True)]
         if group["weight_decay"]:
@@ -109,8 +116,7 @@ def _refresh(state: dict[str, Tensor], exact: bool) -> None:
         if side not in state:
             continue
         old, factor = state[side], state[f"{side}_factor"].nan_to_num(0.0, 0.0, 0.0)
-        # The shift keeps the basis well defined, and out of denormals, where gradients vanish.
-        factor = factor / factor.trace().clamp_min(1e-30) + 1e-9 * torch.eye(len(old)).to(old)
+        factor = factor / factor.trace().clamp_min(1e-30) + SHIFT * torch.eye(len(old)).to(old)
         if exact:
             new = torch.linalg.eigh(factor.double()).eigenvectors.flip(1).to(old.dtype)
         else:

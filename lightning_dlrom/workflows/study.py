@@ -92,7 +92,7 @@ def _autoencoder_errors(model: DLROM, data: SnapshotDataModule, run: Run, n: int
         n,
         architecture,
         loss,
-        lr=model.lr,
+        lr=model.requested_lr,
         optimizer=model.make_optimizer,
         schedule=model.schedule,
         steps=model.steps or STEPS,
