@@ -66,8 +66,8 @@ class Manual(DLROM):
         self.optimizers().step()
 
 
-class InManualStep(Manual):
-    loss_of = lambda self, batch: DLROM.loss_of(self, batch) + pin(self, batch)  # noqa: E731
+class InManualStep(Manual, InLoss):
+    pass
 
 
 @pytest.mark.parametrize("kind", [InStep, InLoss, InManualStep])
@@ -121,9 +121,14 @@ def test_lr_leaves_a_group_its_own_rate():
 
 
 @pytest.mark.parametrize("make", [lambda: StochasticWeightAveraging(0.05, 2, 1, device=None), WeightAveraging])
-def test_averaged_weights_are_the_result(make):
+@pytest.mark.parametrize("from_model", [False, True])
+def test_averaged_weights_are_the_result(make, from_model):
+    class Mine(DLROM):
+        def configure_callbacks(self):
+            return [averaging] if from_model else []
+
     averaging = make()
-    model = fitted(DLROM(3), 6, callbacks=[averaging])
+    model = fitted(Mine(3), 6, callbacks=[] if from_model else [averaging])
     averaged = list(averaging._average_model.parameters())
     assert all(torch.equal(*pair) for pair in zip(averaged, model.parameters(), strict=True))
     model.trainer.save_checkpoint("last.ckpt")

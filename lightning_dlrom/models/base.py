@@ -269,6 +269,7 @@ def _both(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[...,
             return more
         kinds = {type(callback) for callback in callbacks}
         more = [more] if isinstance(more, Callback) else more or []
-        return callbacks + [callback for callback in more if type(callback) not in kinds]
+        # Ours come last, so that they finish the weights that the others leave.
+        return [callback for callback in more if type(callback) not in kinds] + callbacks
 
     return hook
