@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import LambdaCallback, ModelCheckpoint, StochasticWeightAveraging, WeightAveraging
+from pytorch_lightning.callbacks import (
+    BaseFinetuning,
+    LambdaCallback,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 from torch import nn
 from torch.utils.data import DataLoader
 from torchmetrics import MeanSquaredError
@@ -120,6 +126,19 @@ def test_lr_leaves_a_group_its_own_rate():
     assert rates_of(DLROM(3, lr=0.02, optimizer=grouped), 1)[0] == pytest.approx([1e-5, 0.02])
 
 
+def test_fine_tuning_freezes_a_network_and_adds_it_later():
+    class LateDecoder(BaseFinetuning):
+        def freeze_before_training(self, pl_module):
+            self.freeze(pl_module.networks.decoder)
+
+        def finetune_function(self, pl_module, epoch, optimizer):
+            if epoch == 1:
+                self.unfreeze_and_add_param_group(pl_module.networks.decoder, optimizer, lr=1e-4)
+
+    model = fitted(DLROM(3, schedule="constant"), 12, callbacks=[LateDecoder()])
+    assert [group["lr"] for group in model.trainer.optimizers[0].param_groups] == [model.plan.lr, 1e-4]
+
+
 @pytest.mark.parametrize("make", [lambda: StochasticWeightAveraging(0.05, 2, 1, device=None), WeightAveraging])
 @pytest.mark.parametrize("from_model", [False, True])
 def test_averaged_weights_are_the_result(make, from_model):
@@ -207,7 +226,7 @@ def test_a_model_s_own_loaders_may_rest_on_its_setup():
             return DataLoader(self.pairs[:100], 16, shuffle=True)
 
         def val_dataloader(self):
-            return DataLoader(self.pairs[100:], 16)
+            return [DataLoader(self.pairs[100:110], 16), DataLoader(self.pairs[110:], 16)]
 
     Trainer(max_epochs=1, **QUIET).fit(model := Mine(3))
     assert (model.setups, model.snapshots.count("val"), model.steps_taken > 0) == (1, 20, True)

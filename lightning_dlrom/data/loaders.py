@@ -54,7 +54,10 @@ class BatchesDataModule(SnapshotDataModule):
 
 
 def _read(loader: Any) -> tuple[list[Any], int]:
-    """All inputs and all solutions of a loader, and the size of its batches."""
+    """All inputs and all solutions of a loader or a list of loaders, and the size of its batches."""
+    if isinstance(loader, list | tuple) and loader and all(isinstance(each, DataLoader) for each in loader):
+        pairs, sizes = zip(*map(_read, loader), strict=True)
+        return [np.concatenate(side) for side in zip(*pairs, strict=True)], sizes[0]
     if isinstance(loader, DataLoader) and loader.drop_last and loader.batch_size:
         options: dict[str, Any] = {
             "sampler": loader.sampler,

@@ -87,7 +87,7 @@ class EncodedSet:
             norms, deviations = self.split("train").sizes.double().mean(dim=0).tolist()
             return loss.scales(norms, deviations, unit=1 / self.weights.mean())
 
-        return self._once(loss, measured)
+        return self._once(("scales", loss.floor, loss.scaled), measured)  # torch.compile fails on the loss as a key.
 
     def squared_norm(self, fields: Tensor) -> Tensor:
         """‖v‖² of flat fields in physical units, in the codec's weighted norm. It is differentiable."""

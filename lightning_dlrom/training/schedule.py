@@ -57,6 +57,9 @@ class Decay(LRScheduler):
     def get_lr(self) -> list[Any]:
         step, given = self.last_epoch, getattr(self.trainer.lightning_module, "requested_lr", None)
         factor = SHAPES[self.shape](share_done(self.trainer, step)) * min(1.0, (step + 1) / self.warm_up)
+        # Fine-tuning adds groups on the way, whose first rate is then their peak.
+        peaks = [group.setdefault("initial_lr", group["lr"]) for group in self.optimizer.param_groups]
+        self.base_lrs += peaks[len(self.base_lrs) :]
         default = self.optimizer.defaults.get("lr")
         return [(given if given and peak == default else peak) * factor for peak in self.base_lrs]
 
