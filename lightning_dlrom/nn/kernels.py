@@ -28,7 +28,11 @@ class Float64Module(nn.Module):
     """Moves between devices, but stays in float64: a kernel's large weights cancel in their sum."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        return super()._apply(lambda x: moved if (moved := fn(x)).dtype == x.dtype else x.to(moved.device), recurse)
+        def never_narrower(x: Tensor) -> Tensor:
+            moved = fn(x)
+            return moved if moved.dtype in (x.dtype, torch.float64) else x.to(moved.device)
+
+        return super()._apply(never_narrower, recurse)
 
 
 class Warp(Float64Module):
