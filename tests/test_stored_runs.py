@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from pytorch_lightning import Trainer
 
-from lightning_dlrom import load
-from tests.helpers import ROOT, cli, read_json
+from lightning_dlrom import DLROM, ArrayDataModule, load
+from tests.helpers import QUIET, ROOT, cli, read_json
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -24,3 +25,22 @@ def test_an_unfinished_run_with_a_version_2_checkpoint_ends_as_it_would_have():
     assert (metrics["steps"], metrics["n_train"]) == (12, 80)
     found = load("run/surrogate.pt")(np.load("set.npz")["mu"][:10:2], check=False)
     assert found == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["corrected.pt", "last.ckpt"])
+def test_a_version_2_surrogate_and_a_version_3_checkpoint_keep_their_answers(name):
+    # Two fields and a kernel correction. The last input lies outside the training range.
+    path, stored = FIXTURES / "v3" / name, np.load(FIXTURES / "v3/expected.npz")
+    rom = load(path) if name.endswith(".pt") else DLROM.load_from_checkpoint(path).surrogate()
+    found = rom.predict(stored["inputs"])
+    assert found.value == pytest.approx(stored["value"], rel=1e-3, abs=1e-3)
+    assert found.bound == pytest.approx(stored["bound"], rel=1e-3)
+    assert np.array_equal(found.flagged, stored["flagged"])
+
+
+def test_training_goes_on_from_a_version_3_checkpoint():
+    path, stored = FIXTURES / "v3/last.ckpt", np.load(FIXTURES / "v3/expected.npz")
+    model = DLROM.load_from_checkpoint(path)
+    Trainer(max_steps=12, **QUIET).fit(model, ArrayDataModule(stored["mu"], stored["u"]), ckpt_path=path)
+    moments = next(iter(model.trainer.optimizers[0].state.values()))
+    assert (model.steps_taken, moments["step"], model.choices["kernel"].value) == (12, 12, True)
