@@ -87,13 +87,19 @@ class _Painter:
         dimension = field.nodes.shape[1]
         self.flat = dimension < 2 or field.degree is None
         self.mesh = None
-        if self.flat or field.grid:
+        if self.flat:
             return
-        cells, _, degree = simplices(field)
-        if dimension == 2 and degree == 1:
+        self.extent = tuple(bound(field.nodes[:, i]) for i in (0, 1) for bound in (np.min, np.max))
+        if field.grid:
+            return
+        cells, corners, degree = simplices(field)
+        low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+        # A cell on a periodic seam has nodes on the far side, and a triangle through them would cover the picture.
+        seamless = np.abs(field.nodes[cells].mean(axis=1) - corners.mean(axis=1)).max() < 1e-6 * (high - low).max()
+        if dimension == 2 and degree == 1 and seamless:
             self.mesh = Triangulation(field.nodes[:, 0], field.nodes[:, 1], cells)
             return
-        low, high = field.nodes.min(axis=0), field.nodes.max(axis=0)
+        self.extent = low[0], high[0], low[1], high[1]
         axes = [
             np.linspace(a, b, 72) if i < 2 else [(a + b) / 2] for i, (a, b) in enumerate(zip(low, high, strict=True))
         ]
@@ -116,7 +122,6 @@ class _Painter:
             else:
                 picture = values.reshape(self.field.grid or ())
                 picture = picture[..., picture.shape[2] // 2] if picture.ndim == 3 else picture
-            extent = [bound(nodes[:, i]) for i in (0, 1) for bound in (np.min, np.max)]
-            image = axes.imshow(picture.T, origin="lower", extent=extent)
+            image = axes.imshow(picture.T, origin="lower", extent=self.extent)
         axes.set(xticks=[], yticks=[])
         axes.figure.colorbar(image, ax=axes, fraction=0.046)

@@ -4,9 +4,11 @@ import meshio
 import numpy as np
 import pytest
 import skfem
+from matplotlib.figure import Figure
 
 from lightning_dlrom import numbering
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.figures import _Painter
 from lightning_dlrom.problems import fd
 from lightning_dlrom.problems.firedrake.spaces import Layout, from_function, mesh_from_arrays, space_of, to_function
 from lightning_dlrom.spaces import Space
@@ -66,6 +68,15 @@ def test_periodic_fields_reach_both_sides_of_the_seam(quadrilateral):
     written = meshio.read(write_vtu("u.vtu", values, coarse)[0])
     assert len(written.points) == 81
     assert written.point_data["u"] == pytest.approx(wave(written.points), abs=1e-9)
+
+
+def test_a_picture_of_a_periodic_field_shows_its_values():
+    space = space_of(fd.FunctionSpace(fd.PeriodicUnitSquareMesh(24, 24), "CG", 1))
+    axes = Figure().subplots()
+    _Painter(space.field()).draw(axes, np.cos(2 * np.pi * space.coordinates[:, 0]))
+    (image,) = axes.images
+    assert image.get_extent() == pytest.approx([0, 1, 0, 1])
+    assert np.abs(image.get_array() - np.cos(2 * np.pi * np.linspace(0, 1, 72))).max() < 0.01
 
 
 def test_the_h1_norm_of_a_periodic_mesh_is_firedrakes():
