@@ -1,5 +1,7 @@
 """What a run says of several fields, and what it can write of them."""
 
+import re
+
 import meshio
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from lightning_dlrom import ArrayDataModule, load
 from lightning_dlrom.assessment.summary import Summary
 from lightning_dlrom.report.sections import error_section
 from lightning_dlrom.spaces.meshes import unit_square
-from tests.helpers import cli, darcy_data
+from tests.helpers import cli, darcy_data, read_json
 from tests.test_variables import CELLS, MU, VERTICES, channels, flat, on_mesh, variable
 
 
@@ -61,6 +63,14 @@ def test_fields_on_a_mesh_are_written_and_moved_to_another(axis, capsys):
     space = ArrayDataModule(MU, coarse, mesh="coarse.vtk").load().outputs.space
     moved = rom.on(outputs=space)(MU[:1], check=False)[0]
     assert moved == pytest.approx(predicted.reshape(9, 9, 5)[::2, ::2].reshape(25, 5), rel=1e-5, abs=1e-5)
+
+
+def test_an_offset_does_not_hide_the_error_in_the_progress_bar(capsys):
+    u = channels([1, 1], 9, 9) + np.array([101_325, 0])
+    np.savez("a.npz", mu=MU, u=u)
+    cli("fit --run_dir run --data.inputs a.npz:mu --data.outputs a.npz:u --model.latent_dim 1 --trainer.max_steps 3")
+    shown = float(re.findall(r"validation error (\S+)%", capsys.readouterr().err)[-1]) / 100
+    assert shown == pytest.approx(read_json("run/metrics.json")["errors"]["rom"]["centered"], rel=0.5)
 
 
 def test_sets_are_read_as_checkpoints_of_format_2_expect():

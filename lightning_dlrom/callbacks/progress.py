@@ -33,9 +33,11 @@ class Progress(ProgressBar):
             self._bar.update(max(0.0, min(done, 0.999) - self._bar.n))
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        error = next((x for key, x in trainer.callback_metrics.items() if key.endswith("/normalized")), None)
-        if self._bar is not None and error is not None:
-            self._bar.set_postfix_str(f"step {trainer.global_step}, validation error {float(error):.3%}", refresh=False)
+        # The other ratios divide by the solutions' size, so an offset such as 101325 Pa would hide every error.
+        error = next((x for key, x in trainer.callback_metrics.items() if key.endswith("/centered")), None)
+        if self._bar is not None and error is not None and error.isfinite():
+            text = f"step {trainer.global_step}, centered validation error {float(error):.3%}"
+            self._bar.set_postfix_str(text, refresh=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._bar.n = 1.0
