@@ -68,7 +68,7 @@ def test_fields_on_a_mesh_are_written_and_moved_to_another(axis, capsys):
 def test_an_offset_does_not_hide_the_error_in_the_progress_bar(capsys):
     u = channels([1, 1], 9, 9) + np.array([101_325, 0])
     np.savez("a.npz", mu=MU, u=u)
-    cli("fit --run_dir run --data.inputs a.npz:mu --data.outputs a.npz:u --model.latent_dim 1 --trainer.max_steps 3")
+    cli("fit --run_dir run --data.inputs a.npz:mu --data.outputs a.npz:u --model.latent_dim 1 --trainer.max_steps 200")
     shown = float(re.findall(r"validation error (\S+)%", capsys.readouterr().err)[-1]) / 100
     assert shown == pytest.approx(read_json("run/metrics.json")["errors"]["rom"]["centered"], rel=0.5)
 
