@@ -1,3 +1,4 @@
+import logging
 import os
 
 # Small networks run fastest on one thread, and tests run side by side.
@@ -62,3 +63,10 @@ def fitted(tmp_path_factory, isolated):
         cwd=folder,
     )
     return folder / "run", done.stdout + done.stderr
+
+
+@pytest.fixture
+def told(caplog, monkeypatch):
+    """What the library logs, even after the command line has taken over its logger."""
+    monkeypatch.setattr(logging.getLogger("lightning_dlrom"), "handlers", [caplog.handler])
+    return caplog
