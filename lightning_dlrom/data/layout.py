@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.assessment.coordinates import MAX_PARAMETERS
 from lightning_dlrom.data.readers.files import read_matrix
 from lightning_dlrom.data.readers.source import Samples, Source, solid
 from lightning_dlrom.data.sampling import some_of
@@ -160,10 +161,10 @@ def _guessed(samples: Samples, shape: tuple[int, ...], is_output: bool) -> Space
     source, size = samples.parts[0][0], math.prod(shape)
     axes = solid(shape)
     if len(axes) <= 1:
-        rows = samples[np.arange(min(len(samples), 256))] if size <= 256 else None
+        rows = samples[np.arange(min(len(samples), 256))] if size <= MAX_PARAMETERS else None
         standard = None if rows is None else (rows - rows.mean(axis=0)) / np.maximum(rows.std(axis=0), 1e-300)
         unrelated = standard is not None and _roughness(standard.T) > 0.6
-        if size == 1 or (not is_output and (unrelated or size <= 12 or (source.columns and size <= 256))):
+        if size == 1 or (not is_output and (unrelated or size <= 12 or (source.columns and size <= MAX_PARAMETERS))):
             return replace(Space.parameters(source.columns or [f"p{i}" for i in range(size)]), shape=shape)
         return replace(Space.grid(size), shape=shape)
     first = axes[0] <= SURE_CHANNELS < axes[-1]
