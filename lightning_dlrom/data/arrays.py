@@ -10,8 +10,9 @@ from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data import groups as grouping
 from lightning_dlrom.data.failures import Finite
 from lightning_dlrom.data.generated import stored_snapshots
+from lightning_dlrom.data.geometry import Geometry
 from lightning_dlrom.data.idle import Steadied, idle_fields
-from lightning_dlrom.data.layout import Geometry, matching_axis, sample_axes
+from lightning_dlrom.data.layout import matching_axis, sample_axes
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.readers import Source, read
 from lightning_dlrom.data.readers.source import Samples, listed

@@ -1,0 +1,116 @@
+"""The space that a sample lies in, from the mesh or mass matrix that a user gave, or else from its shape."""
+
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lightning_dlrom.assessment.coordinates import MAX_PARAMETERS
+from lightning_dlrom.data.layout import roughness
+from lightning_dlrom.data.readers.files import read_matrix
+from lightning_dlrom.data.readers.source import Samples, solid
+from lightning_dlrom.data.sampling import some_of
+from lightning_dlrom.data.sizes import Sizes, are_variables
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces import Field, Space
+from lightning_dlrom.spaces.meshes import holds, open_mesh, space_on, tiled
+
+log = logging.getLogger(__name__)
+
+# A first or last axis this short holds channels, whatever their sizes. Longer ones are measured later.
+SURE_CHANNELS = 4
+
+
+class Geometry:
+    """The mesh and mass matrix that a user gave, if any.
+
+    Attributes:
+        sizes: How many values they allow along the spatial axis of a sample.
+    """
+
+    def __init__(self, mesh: Path | None, mass: Any) -> None:
+        self.mesh_name, self.mass_name = mesh, mass if isinstance(mass, str | Path) else "The mass matrix"
+        self.mesh = None if mesh is None else open_mesh(Path(mesh))
+        self.mass = None if mass is None else read_matrix(mass)
+        self.sizes: set[int] = set()
+        if self.mesh is not None:
+            top = max((block.dim for block in self.mesh.cells), default=0)
+            self.sizes = {len(self.mesh.points), sum(len(block) for block in self.mesh.cells if block.dim == top)}
+        if self.mass is not None:
+            self.sizes = {self.mass.shape[0]}
+            self._check_mass(self.mass)
+
+    def _check_mass(self, mass: sp.csr_array) -> None:
+        valid = mass.shape[0] == mass.shape[1] and np.isfinite(mass.data).all() and mass.diagonal().min() > 0
+        if valid:
+            scale = sp.diags_array(mass.diagonal() ** -0.5)
+            valid = abs(mass - mass.T).max() <= 1e-6 * abs(mass).max() and abs(scale @ mass @ scale).max() <= 1 + 1e-6
+        if not valid:
+            raise InputError(
+                f"{self.mass_name} (shape {mass.shape}) is not square, symmetric and positive definite. "
+                "Assemble it without boundary conditions."
+            )
+
+    def unfolded(self, samples: Samples) -> tuple[int, ...]:
+        """The shape of a sample, with an axis for the variables if it is flat and holds several on the mesh."""
+        shape, size = samples.shape, math.prod(samples.shape)
+        divisors = [nodes for nodes in sorted(self.sizes) if nodes > 1 and size % nodes == 0]
+        if len(solid(shape)) != 1 or size in self.sizes or not divisors:
+            return shape
+        sizes = Sizes.of(samples[some_of(np.arange(len(samples)), size)])
+        for nodes in divisors:
+            if are_variables(sizes, np.arange(size).reshape(nodes, -1).T, short=True):
+                return nodes, size // nodes
+            if are_variables(sizes, np.arange(size).reshape(-1, nodes), short=True):
+                return size // nodes, nodes
+        return shape
+
+    def space(self, samples: Samples, shape: tuple[int, ...], is_output: bool) -> Space:
+        """The space of some samples, seen in a shape. Inputs need not lie on the mesh, but outputs must."""
+        source = samples.parts[0][0]
+        on_it = not (source.table and not is_output) and any(holds(shape, size) for size in self.sizes)
+        space = source.space
+        if self.mesh is not None and (is_output or on_it):
+            space = space_on(self.mesh.points, self.mesh.cells, shape, self.mesh_name)
+        if self.mass is not None and on_it:
+            size = self.mass.shape[0]
+            weighted = tiled(replace(Space.vectors(size), gram=sp.csr_array((self.mass + self.mass.T) / 2)), shape)
+            return replace(space or _guessed(samples, shape, is_output), gram=weighted.gram)
+        if self.mass is not None and is_output:
+            raise InputError(
+                f"{self.mass_name} has {self.mass.shape[0]} rows, but samples of {samples.name} have shape {shape}. "
+                "Give the mass matrix of the outputs' space."
+            )
+        if space is None and is_output:
+            log.info("No mesh or mass matrix was given, so norms use uniform weights (see --data.mesh, --data.mass).")
+        return space or _guessed(samples, shape, is_output)
+
+
+def _guessed(samples: Samples, shape: tuple[int, ...], is_output: bool) -> Space:
+    """Parameters, a grid, or a grid with a few channels, by the samples' shape and values."""
+    source, size = samples.parts[0][0], math.prod(shape)
+    axes = solid(shape)
+    if len(axes) <= 1:
+        rows = samples[np.arange(min(len(samples), 256))] if size <= MAX_PARAMETERS else None
+        standard = None if rows is None else (rows - rows.mean(axis=0)) / np.maximum(rows.std(axis=0), 1e-300)
+        unrelated = standard is not None and roughness(standard.T) > 0.6
+        if size == 1 or (not is_output and (unrelated or size <= 12 or (source.columns and size <= MAX_PARAMETERS))):
+            return replace(Space.parameters(source.columns or [f"p{i}" for i in range(size)]), shape=shape)
+        return replace(Space.grid(size), shape=shape)
+    first = axes[0] <= SURE_CHANNELS < axes[-1]
+    if first or axes[-1] <= SURE_CHANNELS < axes[0]:
+        count, grid = (axes[0], axes[1:]) if first else (axes[-1], axes[:-1])
+        space = _grid(grid).with_components(count, first)
+        whole = space.field()
+        # Channels often differ in unit, so each is a field of its own.
+        fields = {f"channel {i}": Field(whole.dofs[:, i : i + 1], whole.nodes) for i in range(count)}
+        return replace(space, shape=shape, fields=fields)
+    return replace(_grid(axes), shape=shape)
+
+
+def _grid(counts: tuple[int, ...]) -> Space:
+    return Space.grid(*counts) if len(counts) <= 3 else Space.vectors(math.prod(counts))
