@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ class Source:
         space: The space of a sample, if the file has a mesh.
         columns: The names of the columns, if it is a table with a header.
         table: Whether it is a table of text.
+        labels: The columns that name samples and hold no data: for each header, the text in every row.
+        notes: What the reader left out or decided, each as a short phrase that the run prints.
     """
 
     array: Any
@@ -37,6 +39,8 @@ class Source:
     space: Space | None = None
     columns: list[str] | None = None
     table: bool = False
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         dtype, shape = np.dtype(self.array.dtype), self.shape
