@@ -16,6 +16,12 @@ from lightning_dlrom.numbering import note_opened
 Array = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
+# Masked dofs keep this share of their weight in M, since the eigensolvers need a definite matrix. It moves a POD by
+# about as much, and lifts the round-off in eigenvalues to 1e-10 of the largest.
+MASKED_WEIGHT = 1e-6
+# The attributes of a space that are stored only if it has them.
+_OPTIONAL = ("mesh", "masked", "stand_ins")
+
 
 def snapped(points: Array) -> Indices:
     """Coordinates as integers, so that round-off neither splits ties nor changes a digest."""
@@ -84,6 +90,9 @@ class Space:
         fields: The quantities that make up a sample. Each has its own unit.
         element: A label, such as "P1", "DG0", "grid" or "parameters".
         times: The time of each state, if a sample is a trajectory.
+        mesh: The points and cells of the user's file, as `Mesh.state` gives them, if the space came from one.
+        masked: The dofs that hold no value in any sample, such as those inside an obstacle; None if all hold one.
+        stand_ins: For each masked dof, the unmasked one whose value it has inside the library. So a grid stays a grid.
     """
 
     gram: sp.csr_array
@@ -91,6 +100,9 @@ class Space:
     fields: dict[str, Field]
     element: str
     times: Array | None = None
+    mesh: dict[str, Any] | None = None
+    masked: Indices | None = None
+    stand_ins: Indices | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(length) for length in self.shape))
@@ -150,7 +162,8 @@ class Space:
         elements = [part.element for part in parts.values()]
         element = "parameters" if set(elements) == {"parameters"} else " x ".join(elements)
         gram = sp.csr_array(sp.block_diag([part.gram for part in parts.values()]))
-        return cls(gram, (int(starts[-1]),), fields, element)
+        mesh = next((part.mesh for part in parts.values() if part.mesh is not None), None)
+        return cls(gram, (int(starts[-1]),), fields, element, mesh=mesh)
 
     def with_components(self, count: int, first: bool = False) -> "Space":
         """`count` copies of a scalar space, on a new last or first axis."""
@@ -168,6 +181,25 @@ class Space:
         gram = sp.csr_array(sp.kron(sp.eye_array(len(times)) / len(times), self.gram))
         return replace(self, gram=gram, shape=(len(times), *self.shape), fields=fields, times=times)
 
+    def with_mask(self, masked: Indices, stand_ins: Indices) -> "Space":
+        """This space with some dofs left out of its norm, each with a stand-in. Do this last, once the fields are set.
+
+        >>> Space.grid(4).with_mask(np.array([3]), np.array([2])).norm(np.array([[2.0, 0.0, 0.0, np.nan]]))
+        array([1.])
+        """
+        is_masked = np.isin(np.arange(self.size), masked)
+        keep = sp.diags_array(np.where(is_masked, 0.0, 1.0))
+        token = sp.diags_array(np.where(is_masked, MASKED_WEIGHT * self.gram.diagonal(), 0.0))
+        return replace(self, gram=sp.csr_array(keep @ self.gram @ keep + token), masked=masked, stand_ins=stand_ins)
+
+    def with_masked_as(self, value: float, rows: Array) -> Array:
+        """Flat rows with one value at the masked dofs, if there are any."""
+        if self.masked is None:
+            return rows
+        rows = rows.copy()
+        rows[..., self.masked] = value
+        return rows
+
     @property
     def size(self) -> int:
         """The number of dofs."""
@@ -184,7 +216,12 @@ class Space:
         field = self.field(name)
         dofs = np.sort(field.dofs, axis=None)
         local = replace(field, dofs=np.searchsorted(dofs, field.dofs))
-        return replace(self, gram=self.gram[dofs][:, dofs], shape=(len(dofs),), fields={name: local})
+        gram = self.gram[dofs][:, dofs]
+        part = replace(self, gram=gram, shape=(len(dofs),), fields={name: local}, masked=None, stand_ins=None)
+        if self.masked is None or self.stand_ins is None or not (own := np.isin(self.masked, dofs)).any():
+            return part
+        masked, stand_ins = np.searchsorted(dofs, [self.masked[own], self.stand_ins[own]])
+        return replace(part, masked=masked, stand_ins=stand_ins)
 
     @cached_property
     def coordinates(self) -> Array:
@@ -200,8 +237,8 @@ class Space:
         return next((f.dofs[0, 0][f.cells] for f in self.fields.values() if f.cells is not None), None)
 
     def norm(self, rows: Array) -> Array:
-        """‖v‖ of each row."""
-        columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, dtype=np.float64)
+        """‖v‖ of each row, whatever it holds at masked dofs."""
+        columns = np.ascontiguousarray(self.with_masked_as(0.0, rows.reshape(len(rows), -1)).T, dtype=np.float64)
         return np.sqrt(np.einsum("ij,ij->j", columns, self.gram @ columns).clip(0))
 
     @cached_property
@@ -220,12 +257,14 @@ class Space:
         for field in fields.values():
             if field["box_corners"] is None:
                 del field["box_corners"]
+        optional = {key: getattr(self, key) for key in _OPTIONAL if getattr(self, key) is not None}
         return {
             "gram": {"data": self.gram.data, "indices": self.gram.indices, "indptr": self.gram.indptr},
             "shape": list(self.shape),
             "fields": fields,
             "element": self.element,
             "times": self.times,
+            **optional,
         }
 
     @classmethod
@@ -235,7 +274,7 @@ class Space:
         parts, shape = state["gram"], tuple(state["shape"])
         gram = sp.csr_array((parts["data"], parts["indices"], parts["indptr"]), shape=(math.prod(shape),) * 2)
         fields = {name: Field(**field) for name, field in state["fields"].items()}
-        return cls(gram, shape, fields, state["element"], state["times"])
+        return cls(gram, shape, fields, state["element"], state["times"], **{key: state.get(key) for key in _OPTIONAL})
 
 
 def volumes(corners: Array) -> Array:

@@ -21,7 +21,7 @@ from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
 
-FORMAT = Format("surrogate", 2)
+FORMAT = Format("surrogate", 3)
 
 
 class TrustWarning(UserWarning):
