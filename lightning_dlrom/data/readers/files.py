@@ -115,6 +115,6 @@ READERS: dict[str, Callable[[Path, str | None, str], Source]] = {
     ".npz": _npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".mat"), _hdf5),
     **dict.fromkeys((".pt", ".pth"), _torch),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_table),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods"), read_table),
     **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
 }

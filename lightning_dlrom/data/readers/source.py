@@ -31,6 +31,7 @@ class Source:
         table: Whether it is a table of text.
         labels: The columns that name samples and hold no data: for each header, the text in every row.
         notes: What the reader left out or decided, each as a short phrase that the run prints.
+        doubtful_header: Whether the first row, which `array` holds, could as well be pandas' column numbers.
     """
 
     array: Any
@@ -41,6 +42,7 @@ class Source:
     table: bool = False
     labels: dict[str, list[str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    doubtful_header: bool = False
 
     def __post_init__(self) -> None:
         dtype, shape = np.dtype(self.array.dtype), self.shape
@@ -134,14 +136,14 @@ class Selection(Samples):
     """Some samples, given by their increasing numbers."""
 
     def __init__(self, samples: Samples, numbers: Indices) -> None:
-        self.numbers = numbers
+        self.samples, self.numbers = samples, numbers
         super().__init__(samples.parts)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, indices: Indices) -> Array:
-        return super().__getitem__(self.numbers[indices])
+        return self.samples[self.numbers[indices]]
 
 
 def listed(numbers: Indices) -> str:
