@@ -1,6 +1,7 @@
 """This library beside its peers: the same snapshots, threads and time, over three seeds.
 
-Each peer's settings are searched on the first seed's validation split, and that search is not charged to it.
+Each peer's settings are searched on the first seed, by validation or leave-one-out, and that search is not charged to
+it. It then learns from the training and validation splits, as our final model does.
 Our times include compression and all set-up. Only our rows that say so use a problem's symmetries.
 """
 
@@ -10,15 +11,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.common import PROBLEMS, RESULTS, configured, errors_of, seconds_of, show, timed_fit
-from benchmarks.peers import CHOICES, FNO_SETTINGS, Setting, fno
+from benchmarks.peers import FNO_SETTINGS, KERNEL_PEERS, Setting, fno, with_validation
 from lightning_dlrom import figures
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.storage import write_text
@@ -29,7 +28,7 @@ DARCY_FREE = 48
 HAVE_PAPER_NETWORKS = ("darcy", "rough", "burgers")
 BRIEF_SECONDS = 1.0
 PAPER = "paper's networks"
-PEERS = [*CHOICES, "FNO", PAPER]
+PEERS = [*KERNEL_PEERS, "FNO", PAPER]
 
 
 def fresh(snapshots: Snapshots, symmetries: bool) -> Snapshots:
@@ -41,45 +40,24 @@ def fresh(snapshots: Snapshots, symmetries: bool) -> Snapshots:
     return replace(snapshots, inputs=side(snapshots.inputs), outputs=side(snapshots.outputs))
 
 
-def searched(error: Callable[[Setting], float], choices: dict[str, list[Any]]) -> Setting:
-    """Step each option along its list while that helps, and go round again until no step does."""
-
-    def setting(place: tuple[int, ...]) -> Setting:
-        return {key: values[i] for (key, values), i in zip(choices.items(), place, strict=True)}
-
-    at = cache(lambda place: error(setting(place)))
-    best, before = tuple((len(values) - 1) // 2 for values in choices.values()), None
-    while best != before:
-        before = best
-        for (axis, values), step in product(enumerate(choices.values()), (1, -1)):
-            while 0 <= best[axis] + step < len(values):
-                trial = (*best[:axis], best[axis] + step, *best[axis + 1 :])
-                if not at(trial) < 0.99 * at(best):
-                    break
-                best = trial
-    return setting(best)
-
-
 def tune(
     name: str, snapshots: Snapshots, seconds: float, peers: list[str]
 ) -> dict[str, tuple[Callable[..., Any], Setting]]:
     """Each peer with its best setting. The kernel peers' do not depend on time, and are kept for later runs."""
+    figure = PROBLEMS[name][1]
 
-    def error(peer: Callable[..., Any], setting: Setting) -> float:
-        try:
-            return errors_of(peer(snapshots, seconds / 2, **setting), snapshots, "val")[PROBLEMS[name][1]] or np.inf
-        except np.linalg.LinAlgError:
-            return np.inf
+    def error(setting: Setting) -> float:
+        return errors_of(fno(snapshots, seconds / 2, **setting), snapshots, "val")[figure] or np.inf
 
     tuned = {}
-    for label, (peer, choices) in CHOICES.items():
+    for label, peer in KERNEL_PEERS.items():
         if label in peers:
-            kept = RESULTS / f"setting of {label} on {name}.json"
+            kept = RESULTS / f"best setting of {label} on {name}.json"
             if not kept.exists():
-                write_text(kept, json.dumps(searched(partial(error, peer), choices)))
-            tuned[label] = peer, json.loads(kept.read_text())
+                write_text(kept, json.dumps(peer.tuned(snapshots, figure)))
+            tuned[label] = peer.fit, json.loads(kept.read_text())
     if "FNO" in peers and snapshots.outputs.space.field().grid and len(snapshots.inputs.space.fields) == 1:
-        tuned["FNO"] = fno, min(FNO_SETTINGS, key=partial(error, fno))
+        tuned["FNO"] = fno, min(FNO_SETTINGS, key=error)
     print({label: setting for label, (_, setting) in tuned.items()}, flush=True)
     return tuned
 
@@ -113,7 +91,7 @@ def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
         for label, (peer, setting) in tuned.items():
             torch.manual_seed(seed)
             start = time.perf_counter()
-            predict = peer(fresh(snapshots, False), seconds, **setting)
+            predict = peer(with_validation(snapshots), seconds, **setting)
             record(label, predict, time.perf_counter() - start)
         variants = {"ours": (line, False)}
         if snapshots.inputs.symmetries:
@@ -138,7 +116,7 @@ def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
     ]
     show(f"peers {name}", ["", f"{figure} %", "least", "most", "fit s", "query µs", "best peer / this"], rows)
     for column, axis in ((1, "training seconds"), (2, "microseconds a query")):
-        marks = zip(medians.items(), "s^vDP<>o*Xph", strict=False)
+        marks = zip(medians.items(), "s^vDP<>o*XphdH", strict=False)
         points = [figures.Curve(label, [m[column]], [m[0]], mark) for (label, m), mark in marks]
         (RESULTS / f"{name} against {axis}.png").write_bytes(figures.curves(points, axis, f"{figure} error, %"))
 

@@ -37,7 +37,7 @@ class Problem:
         coarse: The same on a mesh half as fine, with the outputs interpolated back.
         mesh: Makes the mesh on whose vertices the outputs lie, if they are not on a grid.
         dimensions: The last so many axes of an output are space. Any before them are fields or times.
-        periodic: Whether the domain is periodic. Only peers are told.
+        periodic: Whether the domain is periodic and the solver commutes with its shifts. Only peers are told.
         noise: The deviation of the noise on training outputs, as a share of each one's root mean square.
         counts: The numbers of snapshots at which it is run.
     """
