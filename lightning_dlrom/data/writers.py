@@ -9,7 +9,7 @@ import torch
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Space
-from lightning_dlrom.spaces.paraview import series_meshes, series_paths
+from lightning_dlrom.spaces.paraview import series_grids, series_paths
 from lightning_dlrom.storage import Protection, atomic, keep_receipts
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".pt", ".csv", ".vtu")
@@ -40,10 +40,12 @@ class Destination:
         """Write arrays["value"]; formats with keys also get the other arrays."""
         paths = [self.path]
         if self.path.suffix == ".vtu":
+            from lightning_dlrom.spaces.formats.vtk import write_grid
+
             paths = series_paths(self.path, arrays["value"].size // space.size, space)
-            for path, mesh in zip(paths, series_meshes(arrays["value"], space), strict=True):
+            for path, grid in zip(paths, series_grids(arrays["value"], space), strict=True):
                 with atomic(path) as partial:
-                    mesh.write(partial, "vtu")
+                    write_grid(partial, grid)
         else:
             _write_arrays(self.path, arrays, space)
         keep_receipts(paths)

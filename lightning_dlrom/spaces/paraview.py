@@ -1,14 +1,18 @@
 """Samples as files for ParaView."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from lightning_dlrom.spaces.cells import Cells
+from lightning_dlrom.spaces.elements import as_vtk_block
 from lightning_dlrom.spaces.evaluation import evaluation
-from lightning_dlrom.spaces.space import Array, Space
+from lightning_dlrom.spaces.mesh import GHOSTS, Mesh
+from lightning_dlrom.spaces.space import Array, Field, Space
 
 # By dimension: VTK's name for a cell, and our corners in its order.
 _VTK_SIMPLICES = {1: ("line", [0, 1]), 2: ("triangle", [0, 1, 2]), 3: ("tetra", [0, 1, 2, 3])}
@@ -16,14 +20,17 @@ _VTK_BOXES = {2: ("quad", [0, 2, 3, 1]), 3: ("hexahedron", [0, 4, 6, 2, 1, 5, 7,
 
 
 def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
-    """Write each field's values at the mesh's vertices, or in its cells if it is constant there.
+    """Write each field's values at the mesh's points, or in its cells if it is constant there.
 
+    A space that came from a mesh file is written with that file's points, cells, order and names.
     Several samples or times give numbered files, which ParaView opens as one series.
     """
+    from lightning_dlrom.spaces.formats.vtk import write_grid
+
     paths = series_paths(Path(path), np.size(samples) // space.size, space)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    for name, mesh in zip(paths, series_meshes(samples, space), strict=True):
-        mesh.write(name, "vtu")
+    for name, grid in zip(paths, series_grids(samples, space), strict=True):
+        write_grid(name, grid)
     return paths
 
 
@@ -33,30 +40,79 @@ def series_paths(path: Path, count: int, space: Space) -> list[Path]:
     return [path] if files == 1 else [path.with_stem(f"{path.stem}_{number:04d}") for number in range(files)]
 
 
-def series_meshes(samples: Array, space: Space) -> Iterator[Any]:
-    """A meshio mesh with the values of each sample at each time."""
-    import meshio
+class _Column(NamedTuple):
+    """One array of the files.
 
+    Attributes:
+        name: Its name.
+        field: Where its values lie in a sample.
+        in_cells: Whether it is cell data.
+        matrix: From the field's nodes to the mesh's points or cells, unless those are the same.
+        components: How many it is written with.
+    """
+
+    name: str
+    field: Field
+    in_cells: bool
+    matrix: sp.csr_array | None
+    components: int
+
+
+def series_grids(samples: Array, space: Space) -> Iterator[Any]:
+    """A `pyvista.UnstructuredGrid` with the values of each sample at each time."""
     fields = {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
-    shapes = Cells.of(next(iter(fields.values()), space.field()))
-    kind, order = (_VTK_BOXES if shapes.boxes else _VTK_SIMPLICES)[shapes.dimension]
-    corners = shapes.corners[:, order]
-    dimension = corners.shape[2]
-    vertices, cells = np.unique(corners.reshape(-1, dimension), axis=0, return_inverse=True)
-    blocks = [(kind, cells.reshape(corners.shape[:2]))]
-    matrices = {
-        name: evaluation(f, corners.mean(axis=1) if f.degree == 0 else vertices)[0] for name, f in fields.items()
-    }
+    # Of the meshes of a Taylor–Hood pair, the one with most nodes can show both.
+    meshes = [Mesh(**state) for state in space.mesh["meshes"]] if space.mesh else []
+    mesh = max(meshes, key=lambda mesh: len(mesh.points), default=None) or _mesh_of(fields or space.fields)
+    columns = _columns(fields, space.mesh["arrays"] if space.mesh else [], mesh, is_users=bool(meshes))
 
-    rows, times = np.reshape(samples, (-1, space.size)), len(space.field().dofs)
-    for number in range(len(rows) * times):
-        row, time = divmod(number, times)
-        mesh = meshio.Mesh(np.pad(vertices, [(0, 0), (0, 3 - dimension)]), blocks)
-        for name, field in fields.items():
-            values = matrices[name] @ rows[row][field.dofs[time]].T
-            values = {1: values[:, 0], 2: np.pad(values, [(0, 0), (0, 1)])}.get(values.shape[1], values)
-            if field.degree == 0:
-                mesh.cell_data[name] = [values]
-            else:
-                mesh.point_data[name] = values
-        yield mesh
+    empty = mesh.grid()
+    if mesh.ghosts is not None:
+        empty.cell_data[GHOSTS] = mesh.ghosts
+    for row in np.reshape(samples, (-1, space.size)):
+        for time in range(len(space.field().dofs)):
+            grid = empty.copy(deep=False)
+            for column in columns:
+                data = grid.cell_data if column.in_cells else grid.point_data
+                data[column.name] = _values(column, row[column.field.dofs[time]].T, mesh)
+            yield grid
+
+
+def _mesh_of(fields: dict[str, Field]) -> Mesh:
+    """The first field's cells, by their corners."""
+    cells = Cells.of(next(iter(fields.values())))
+    name, order = (_VTK_BOXES if cells.boxes else _VTK_SIMPLICES)[cells.dimension]
+    corners = cells.corners[:, order]
+    vertices, numbers = np.unique(corners.reshape(-1, corners.shape[2]), axis=0, return_inverse=True)
+    return Mesh.of_blocks(vertices, [as_vtk_block(name, numbers.reshape(corners.shape[:2]), vertices, "The space")])
+
+
+def _columns(fields: dict[str, Field], arrays: list[dict[str, Any]], mesh: Mesh, is_users: bool) -> list[_Column]:
+    """What to write for some fields, given the `arrays` of the user's file that they came from, if any."""
+    names = list(fields)
+    if len(arrays) == 1:
+        # Components of different size are learnt as fields of their own, but the user's file has them in one array.
+        dofs = np.concatenate([field.dofs for field in fields.values()], axis=1)
+        fields = {arrays[0]["name"]: replace(fields[names[0]], dofs=dofs)}
+    if len(arrays) == len(fields):
+        names = [array["name"] for array in arrays]
+    columns = []
+    for name, field in zip(names, fields.values(), strict=True):
+        in_cells, count = field.degree == 0, field.dofs.shape[1]
+        places = (mesh.centres[mesh.domain] if in_cells else mesh.points)[:, : field.nodes.shape[1]]
+        is_own = is_users and len(places) == len(field.nodes) and (in_cells or np.array_equal(places, field.nodes))
+        # ParaView takes only three components for a vector.
+        components = 3 if count == 2 and not arrays else count
+        columns.append(_Column(name, field, in_cells, None if is_own else evaluation(field, places)[0], components))
+    return columns
+
+
+def _values(column: _Column, nodal: Array, mesh: Mesh) -> Array:
+    """The array for the file, from a row of components for each node."""
+    values = nodal if column.matrix is None else column.matrix @ nodal
+    values = np.pad(values, [(0, 0), (0, column.components - values.shape[1])])
+    if column.in_cells:
+        # The cells that mark the boundary have no value.
+        in_domain, values = values, np.full((len(mesh.kinds), column.components), np.nan)
+        values[mesh.domain] = in_domain
+    return values[:, 0] if column.components == 1 else values

@@ -1,31 +1,73 @@
 """Files that hold a mesh beside their snapshots."""
 
 import re
+import tempfile
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lightning_dlrom.data.readers.mesh_series import Series
+from lightning_dlrom.data.readers.mesh_variables import space_of, variables_of
 from lightning_dlrom.data.readers.source import Source, choose_key
-from lightning_dlrom.errors import InputError
+from lightning_dlrom.errors import InputError, StorageError
 from lightning_dlrom.executors import LocalWorkers
 from lightning_dlrom.problems.lazy import INSTALL, has_firedrake
-from lightning_dlrom.spaces.meshes import open_mesh, space_on
+from lightning_dlrom.snapshots import IN_MEMORY_BYTES
+from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces.formats import FAMILIES, read_steps
+
+MESH_SUFFIXES = tuple(FAMILIES)
 
 
-def _values(
-    source: object, key: str | None, cells: list[Any], on_points: dict[str, Any], on_cells: dict[str, Any]
-) -> Any:
-    key = choose_key(source, key, {*on_points, *on_cells})
-    if key in on_points:
-        return np.asarray(on_points[key])
-    top = max(block.dim for block in cells)
-    return np.concatenate([values for block, values in zip(cells, on_cells[key], strict=True) if block.dim == top])
+def read_mesh_file(path: Path, key: str | None, name: str, like: Source | None = None) -> Source:
+    """One snapshot from each step of a file, with the space of its mesh.
+
+    Args:
+        path: A file with one of `MESH_SUFFIXES`.
+        key: The names of its arrays, with commas between them. "cells/p" and "points/p" choose between two of one
+            name. None stands for the only array.
+        name: What messages call the source.
+        like: Snapshots that these must match. If they came from a mesh file, these are brought into their numbering
+            and share their space; another mesh is refused.
+
+    Returns:
+        A source whose first axis counts the steps. Several arrays lie end to end.
+    """
+    space, variables = None, []
+    if like is not None and like.space is not None and like.space.mesh and like.space.mesh["arrays"]:
+        space, variables = like.space, variables_of(like.space.mesh, like.name)
+    series = Series(path, key, variables)
+    rows = stacked(series.rows(read_steps(path)))
+    space = space or space_of([series.variables[place] for place in sorted(series.variables)])
+    shape = space.shape if space.size == rows.shape[1] else space.shape[1:]  # The space may be one of trajectories.
+    return Source(rows.reshape(len(rows), *shape), name, 0, space, notes=tuple(sorted(series.notes)))
 
 
-def _source(samples: list[Any], points: Any, cells: list[Any], name: str) -> Source:
-    array = np.stack(samples)
-    return Source(array, name, 0, space_on(points, cells, array.shape[1:], name))
+def stacked(rows: Iterator[Array]) -> Array:
+    """Equally long rows as one array, which lies in a temporary file if it is too large for memory."""
+    held: list[Array] = []
+    for row in rows:
+        held.append(row)
+        # Stacking needs room for a second copy.
+        if 2 * len(held) * row.nbytes > IN_MEMORY_BYTES:
+            return _on_disk(chain(held, rows), len(row))
+    return np.array(held)
+
+
+def _on_disk(rows: Iterator[Array], length: int) -> Array:
+    try:
+        with tempfile.TemporaryFile() as file:
+            for row in rows:
+                file.write(np.ascontiguousarray(row, np.float64).data)
+            file.flush()
+            return np.memmap(file, np.float64, "r").reshape(-1, length)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot keep the snapshots in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with room."
+        ) from error
 
 
 def read_vtu_folder(folder: Path, key: str | None, name: str) -> Source:
@@ -36,25 +78,12 @@ def read_vtu_folder(folder: Path, key: str | None, name: str) -> Source:
         raise InputError(
             f"The folder {folder} holds no .vtu files. For a set that `generate` made, use --data.snapshots."
         )
-    first, samples = open_mesh(paths[0]), []
-    for path in paths:
-        mesh = open_mesh(path)
-        if mesh.points.shape != first.points.shape or np.abs(mesh.points - first.points).max() > 1e-6 * np.ptp(
-            first.points
-        ):
-            raise InputError(f"{path} is on another mesh than {paths[0].name}. Interpolate all snapshots to one mesh.")
-        samples.append(_values(path, key, mesh.cells, mesh.point_data, mesh.cell_data))
-    return _source(samples, first.points, first.cells, name)
+    first = read_mesh_file(paths[0], key, str(paths[0]))
+    rows = stacked(read_mesh_file(path, key, name, first).array[0].ravel() for path in paths)
+    return Source(rows.reshape(-1, *first.shape[1:]), name, 0, first.space, notes=first.notes)
 
 
-def read_xdmf(path: Path, key: str | None, name: str) -> Source:
-    """One snapshot from each step of a time series."""
-    import meshio
-
-    with meshio.xdmf.TimeSeriesReader(path) as reader:
-        points, cells = reader.read_points_cells()
-        samples = [_values(path, key, cells, *reader.read_data(step)[1:]) for step in range(reader.num_steps)]
-    return _source(samples, points, cells, name)
+read_xdmf = read_mesh_file
 
 
 def read_checkpoint(path: Path, key: str | None, name: str) -> Source:

@@ -1,0 +1,139 @@
+"""Whether the order of some values fits the nodes that they are said to lie at. Near nodes should have near values."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial import KDTree
+
+from lightning_dlrom.spaces import Array, Indices
+
+# Means over this many nodes are good to a few per cent.
+PROBES = 512
+# With fewer nodes than a 7 × 7 grid's, or fewer samples, sound fields are as rough as shuffled ones.
+MIN_NODES, MIN_SAMPLES = 49, 8
+# Values of unit size that agree to this many decimals are equal, even if they were stored in single precision.
+DECIMALS = 4
+# Of two layouts of a flat sample, the right one is at least this many times smoother.
+SMOOTHER = 2.0
+
+
+class Roughness(NamedTuple):
+    """Three ratios of squares that tell misplaced values from those that are truly rough.
+
+    Attributes:
+        steps: Differences between neighbours, over those between any two nodes. It is near 0 in a resolved field.
+        surprise: What a node's own value leaves unexplained of its neighbours' mean, over the same for independent
+            values. It is near 0 in a resolved field, and in a wave however short.
+        twins: The distance to the node with the nearest values, over that to a neighbour. It is over 0.5 in noise, in
+            rough random fields and in piecewise constant ones.
+    """
+
+    steps: float
+    surprise: float
+    twins: float
+
+    def is_beyond(self, limit: "Roughness") -> bool:
+        """Whether the values are rougher than a limit, and have nearer twins."""
+        return self.steps > limit.steps and self.surprise > limit.surprise and self.twins < limit.twins
+
+
+# Both limits were measured on smooth fields, waves, fronts, grains and noise, on meshes of 81 to 1681 nodes: in their
+# own order, shuffled, and in the banded orders that solvers use.
+SHUFFLED = Roughness(steps=0.65, surprise=0.65, twins=0.3)
+# A banded order keeps some neighbours together. Below this many nodes along an axis, a sharp front looks the same.
+BANDED, BANDED_FROM = Roughness(steps=0.25, surprise=0.45, twins=0.03), 16
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Some nodes, and those beside each.
+
+    Attributes:
+        probes: Their numbers.
+        near: The numbers of each one's neighbours, as rows.
+    """
+
+    probes: Indices
+    near: Indices
+
+    @classmethod
+    def in_space(cls, nodes: Array) -> Self:
+        """The nearest nodes: two for each axis, as on a grid."""
+        probes, count = _probes(len(nodes)), min(2 * nodes.shape[1], len(nodes) - 1)
+        return cls(probes, KDTree(nodes).query(nodes[probes], k=range(2, count + 2))[1])
+
+    @classmethod
+    def in_matrix(cls, mass: sp.csr_array) -> Self:
+        """The dof that a mass matrix couples most strongly to each; itself if there is none."""
+        probes = _probes(mass.shape[0])
+        couplings = abs(mass - sp.diags_array(mass.diagonal())).tocsr()[probes]
+        return cls(probes, np.where(couplings.sum(axis=1) > 0, couplings.argmax(axis=1), probes)[:, None])
+
+    def steps(self, values: Array) -> Array:
+        """Squared differences between neighbours, for values with a row for each node."""
+        return (values[self.near] - values[self.probes, None]) ** 2
+
+
+def _probes(count: int) -> Indices:
+    return np.random.default_rng(0).permutation(count)[:PROBES]
+
+
+def smoothest(rows: Array, neighbours: dict[int, Neighbours]) -> tuple[int, int] | None:
+    """The shape in which flat samples of several values for each node are clearly smoothest, if there is one.
+
+    Args:
+        rows: The samples.
+        neighbours: For each possible number of nodes, their neighbours.
+
+    Returns:
+        (nodes, k) if the k values of a node lie together, or (k, nodes) if the nodes of each value do.
+    """
+    roughness = {}
+    for nodes, near in neighbours.items():
+        count = rows.shape[1] // nodes
+        roughness[nodes, count] = near.steps(rows.reshape(-1, nodes, count).transpose(1, 0, 2)).mean()
+        roughness[count, nodes] = near.steps(rows.reshape(-1, count, nodes).transpose(2, 0, 1)).mean()
+    best, *others = sorted(roughness, key=roughness.__getitem__)
+    return best if all(SMOOTHER * roughness[best] < roughness[other] for other in others) else None
+
+
+def is_misplaced(values: Array, nodes: Array) -> bool:
+    """Whether values plainly belong to these nodes in another order.
+
+    They do if they are rough here, yet every node has a near twin somewhere else, as the nodes of a smooth field have.
+
+    Args:
+        values: A row for each node, and a column for each sample.
+        nodes: The position of each node.
+    """
+    moves = values - values.mean(axis=1, keepdims=True)
+    spread = moves.std(axis=1)
+    # Dirichlet nodes, far tails and nodes that are NaN show nothing.
+    varies = spread > 10.0**-DECIMALS * np.nan_to_num(spread).max()
+    if varies.sum() < MIN_NODES or values.shape[1] < MIN_SAMPLES:
+        return False
+    moves, neighbours = moves[varies], Neighbours.in_space(nodes[varies])
+    limits = [SHUFFLED, BANDED] if len(moves) >= BANDED_FROM ** nodes.shape[1] else [SHUFFLED]
+    # A smooth field times a rough coefficient is smooth again once each node is scaled by its own spread.
+    views = (_roughness(view, neighbours) for view in (moves, moves / spread[varies, None]))
+    return all(any(map(roughness.is_beyond, limits)) for roughness in views)
+
+
+def _roughness(values: Array, neighbours: Neighbours) -> Roughness:
+    values = ((values - values.mean(axis=0)) / np.sqrt((values**2).mean())).round(DECIMALS)
+    own, steps = values[neighbours.probes], neighbours.steps(values).mean()
+    variance = (own**2).mean()
+    if not steps or not variance:
+        return Roughness(0.0, 0.0, 1.0)
+
+    around = values[neighbours.near].mean(axis=1)
+    multiple = (around * own).sum(axis=0) / (own * own).sum(axis=0).clip(np.finfo(float).tiny)
+    # Of independent values, a mean of k has 1 / k of their variance, and a difference has twice their variance.
+    surprise = neighbours.near.shape[1] * ((around - multiple * own) ** 2).mean() / variance
+
+    # Equal rows, as within one grain or along a line of symmetry, count once.
+    distinct = np.unique(values, axis=0)
+    nearest = KDTree(distinct).query(own, k=[2])[0]
+    return Roughness(steps / (2 * variance), surprise, np.median(nearest**2) / values.shape[1] / steps)

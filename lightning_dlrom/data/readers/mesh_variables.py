@@ -1,0 +1,107 @@
+"""The variables of a mesh file: each is one array through all steps, in the numbering of one mesh."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces import Array, Indices, Space
+from lightning_dlrom.spaces.formats import check
+from lightning_dlrom.spaces.formats.steps import Step, Stored
+from lightning_dlrom.spaces.matching import are_identical, have_same_cells, renumbering
+from lightning_dlrom.spaces.mesh import Mesh
+from lightning_dlrom.spaces.meshes import tiled
+from lightning_dlrom.spaces.on_mesh import scalar_space
+
+# Before a name, these choose between two arrays that share it.
+PREFIXES = {True: "cells/", False: "points/"}
+
+
+class Variable:
+    """One array through all steps, on the mesh that it was first seen on.
+
+    Args:
+        name: Its name in the file.
+        in_cells: Whether it has a value in each cell, rather than at each point.
+        shape: That of one value.
+        mesh: The mesh whose numbering all steps are brought into.
+        origin: What messages call the file of that mesh.
+    """
+
+    def __init__(self, name: str, in_cells: bool, shape: Iterable[int], mesh: Mesh, origin: str) -> None:
+        self.name, self.in_cells, self.shape, self.mesh, self.origin = name, in_cells, tuple(shape), mesh, origin
+        self.was_renumbered = False
+        self._last_mesh = mesh
+        self._order: Indices | slice = slice(None)
+        if in_cells and np.ptp(mesh.kinds):
+            self._order = mesh.domain
+
+    @classmethod
+    def first_seen(cls, stored: Stored, step: Step) -> "Variable":
+        """The variable of an array, on that array's mesh."""
+        mesh, values = stored.load()
+        check(mesh, step.name)
+        return cls(stored.name, stored.in_cells, values.shape[1:], mesh, step.name)
+
+    def read(self, stored: Stored, step: Step) -> Array:
+        """A step's values, flat and in this variable's numbering."""
+        mesh, values = stored.load()
+        count, places = (len(mesh.kinds), "cells") if stored.in_cells else (len(mesh.points), "points")
+        if len(values) != count:
+            raise InputError(
+                f"{step.name} has {len(values)} values of {stored.name} for {count} {places}. Write it again."
+            )
+        if stored.in_cells != self.in_cells or values.size != count * np.prod(self.shape):
+            raise InputError(
+                f"{stored.name} has values of shape {values.shape[1:]} in the {places} of {step.name}, unlike in "
+                f"{self.origin}. Write all snapshots alike."
+            )
+        if not are_identical(mesh, self._last_mesh):
+            self._order, self._last_mesh = self._renumbering(mesh, step), mesh
+        return values[self._order].ravel()
+
+    def _renumbering(self, mesh: Mesh, step: Step) -> Indices:
+        check(mesh, step.name)
+        order = renumbering(mesh, self.mesh, self.in_cells)
+        if order is not None:
+            self.was_renumbered |= bool((np.diff(order) < 0).any())
+            return order
+        if have_same_cells(mesh, self.mesh):
+            raise InputError(
+                f"{step.name} is on another mesh than {self.origin}: the cells are the same, but the points have "
+                "moved. Moving meshes are not supported: write all snapshots on one reference mesh."
+            )
+        raise InputError(
+            f"{step.name} is on another mesh ({len(mesh.points)} points, {len(mesh.domain)} cells) than {self.origin} "
+            f"({len(self.mesh.points)}, {len(self.mesh.domain)}). Interpolate all snapshots to one mesh."
+        )
+
+
+def space_of(variables: list[Variable]) -> Space:
+    """The space of variables that lie end to end, with a field for each. It remembers them and their meshes."""
+    meshes: list[Mesh] = []
+    scalars: dict[tuple[int, bool], Space] = {}
+    parts, arrays = {}, []
+    for variable in variables:
+        number = next((i for i, mesh in enumerate(meshes) if are_identical(mesh, variable.mesh)), len(meshes))
+        meshes += [variable.mesh] * (number == len(meshes))
+        place = number, variable.in_cells
+        if place not in scalars:
+            scalars[place] = scalar_space(variable.mesh, variable.in_cells)
+        is_twice = sum(other.name == variable.name for other in variables) > 1
+        field = PREFIXES[variable.in_cells] * is_twice + variable.name
+        part = tiled(scalars[place], (scalars[place].size, *variable.shape))
+        parts[field] = replace(part, fields={field: part.field()})
+        arrays.append(
+            {"name": variable.name, "in_cells": variable.in_cells, "shape": list(variable.shape), "mesh": number}
+        )
+    space = Space.product(parts) if len(parts) > 1 else parts[field]
+    return replace(space, mesh={"meshes": [mesh.state() for mesh in meshes], "arrays": arrays})
+
+
+def variables_of(state: dict[str, Any], origin: str) -> list[Variable]:
+    """The variables that `space_of` has put into a space's `mesh`."""
+    meshes = [Mesh(**arrays) for arrays in state["meshes"]]
+    return [Variable(a["name"], a["in_cells"], a["shape"], meshes[a["mesh"]], origin) for a in state["arrays"]]
