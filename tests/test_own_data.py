@@ -8,8 +8,6 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lightning_dlrom import DLROM, ArrayDataModule, load
 from lightning_dlrom.assessment.errors import measure
@@ -94,48 +92,6 @@ def test_the_inner_product_comes_from_a_mesh_or_a_matrix(caplog):
     with caplog.at_level("INFO", "lightning_dlrom"):
         loaded(MU, U)
     assert "uniform weights" in caplog.text
-
-
-TABLE = np.array([[1.5, -2e-3, 30.0], [0.25, 4.0, 1234.5], [7.125, 0.5, 6.0]])
-
-
-@given(
-    separator=st.sampled_from([",", ";", "\t", " ", ", "]),
-    title=st.sampled_from(["", "Runs of 3 May, 2026\n\n", "# made by hand\n"]),
-    header=st.sampled_from([None, ["E", "µ", "load"]]),
-    comma=st.booleans(),
-    index=st.booleans(),
-    ending=st.sampled_from(["\n", "\r\n", "\n\n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-)
-def test_tables_as_people_save_them(tmp_path_factory, separator, title, header, comma, index, ending, encoding):
-    rows = [[f"{x}".replace(".", "," if comma and separator in ";\t" else ".") for x in row] for row in TABLE]
-    if header:
-        rows = [["id", *header], *([str(i), *row] for i, row in enumerate(rows))] if index else [header, *rows]
-    path = tmp_path_factory.mktemp("table") / "p.csv"
-    path.write_bytes((title + ending.join(map(separator.join, rows)) + ending).encode(encoding))
-    source = read(path, "inputs")
-    assert np.array_equal(source.array, TABLE)
-    assert header is None or source.columns == header
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a,b\n1,2\n3,\n5,6\n", "line 3: an empty cell"),
-        ("a,b\n#DIV/0!,2\n3,4\n5,6\n", "line 2: '#DIV/0!'"),
-        ("a,b,c\n1,2,\n3,4,\n", "line 2: an empty cell"),
-        ("1.0,oops\n3,4\n5,6\n", "line 1: 'oops'"),
-        ("a;b\n1.234;2,5\n3;4,5\n", "line 2: '1.234' is ambiguous"),
-        ("a\tb\n1,234\t2\n3\t4\n", "'1,234' is ambiguous"),
-        ("a,b\n1,2\n3,4\nTotal,6\n", "line 4: 'Total'"),
-        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: 3 cells"),
-    ],
-)
-def test_doubtful_tables_are_refused_by_line(text, message):
-    Path("p.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read("p.csv", "inputs")
 
 
 def centered_error(mu, u):

@@ -1,6 +1,6 @@
 """Point observations of a solution, from a table."""
 
-import re
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,22 +8,26 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.data.columns import doubtful_header
+from lightning_dlrom.data.readers.cells import is_number
+from lightning_dlrom.data.readers.margins import names_rows
 from lightning_dlrom.data.readers.tables import Table
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.storage import reading
+from lightning_dlrom.surrogate.names import are_names, locate, plain, quoted, same_unit, split_unit
+
+log = logging.getLogger(__name__)
 
 _NAMES = {
-    "x": "x",
-    "y": "y",
-    "z": "z",
+    **{axis: f"{axis} {axis}_coordinate {axis}_coord {axis}_position {axis}_pos" for axis in "xyz"},
     "time": "t time",
     "component": "component comp",
     "value": "value values val u obs observation observed measurement measured reading data",
-    "noise": "noise sigma σ std stdev stddev sd error err uncertainty noise_std noise_sd",
+    "noise": "noise sigma σ std stdev stddev sd error err uncertainty noise_std noise_sd standard_deviation",
 }
-_ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+_ROLES = {plain(name): role for role, names in _NAMES.items() for name in names.split()}
 DEFAULT_NOISE = 0.01
 
 
@@ -50,14 +54,19 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     """Read coordinates, value and optional noise; also `t` for a trajectory, and `component` for a vector.
 
     Args:
-        path: The table. Columns are found by name, or else taken in that order.
+        path: The table. Columns are found by name, or without a header taken in that order.
         space: Of the solution.
         noise: The standard deviation where the table gives none.
-        field: Which field of a mixed space was observed; the first by default.
+        field: Which field of a mixed space was observed; by default the one that heads the values, or the first.
+
+    Returns:
+        The observations, with noise in per cent turned into the unit of the values.
     """
     with reading(path, "Save it as CSV."):
         table = Table.read(path)
-    observed = space.field(field)
+    for note in table.notes:
+        log.info("%s: %s.", path, note)
+    observed = space.field(field or _field_in_header(table, space))
     times, components, _ = observed.dofs.shape
     axes = list("xyz"[: observed.nodes.shape[1]])
     needed = [*axes, *["time"] * (times > 1), *["component"] * (components > 1), "value"]
@@ -66,12 +75,15 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
 
     def refuse(bad: Any, problem: str) -> None:
         if bad.any():
-            lines = ", ".join(f"{table.lines[row][0]} (row {row + 1})" for row in np.flatnonzero(bad)[:10])
+            lines = ", ".join(f"{table.rows.line_numbers[row]} (row {row + 1})" for row in np.flatnonzero(bad)[:10])
             raise InputError(f"{path}, line {lines}: {problem}.")
 
     refuse(~np.isfinite([found[role] for role in needed]).all(axis=0), "not a finite number. Mend or remove the row")
-    values = found["value"]
-    deviations = found.get("noise", np.full(len(values), np.nan))
+    for axis in sorted(found.keys() & set("xyz") - set(axes)):
+        refuse(found[axis] != 0, f"the domain has no coordinate {axis}. Remove that column, or rename it")
+    if "time" in found and space.times is None:
+        raise InputError(f"{path} has a column of times, but the solution is one state. Remove it, or rename it.")
+    values, deviations = found["value"], _deviations(table, columns, found)
     fallback = DEFAULT_NOISE * np.sqrt(np.mean(values**2)) if noise is None else noise
     assumed, deviations = (
         noise is None and bool(np.isnan(deviations).any()),
@@ -87,7 +99,7 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     step = np.zeros(len(values), int)
     if "time" in found and space.times is not None:
         step = np.abs(found["time"][:, None] - space.times).argmin(axis=1)
-        late = np.abs(space.times[step] - found["time"]) > 1e-4 * np.ptp(space.times)
+        late = np.abs(space.times[step] - found["time"]) > 1e-4 * (np.ptp(space.times) or abs(space.times[0]))
         refuse(late, f"the time must be one that the trajectory keeps: {space.times.round(9).tolist()}")
     entries = weights.tocoo()
     dofs = observed.dofs[step[entries.row], component.astype(int)[entries.row], entries.col]
@@ -96,23 +108,55 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
 
 
 def _columns(table: Table, needed: list[str]) -> dict[str, int]:
-    """The column of each needed role, and of the noise if there is one."""
-    # Units in brackets are not part of a name.
-    names = [re.sub(r"\s*[(\[].*", "", name).strip().casefold().replace(" ", "_") for name in table.header or []]
-    roles = [_ROLES.get(name) for name in names]
-    named = {role: roles.index(role) for role in [*needed, "noise"] if roles.count(role) == 1}
-    free = [column for column in table.data_columns() if column not in named.values()]
-    missing = [role for role in needed if role not in named]
-    if not missing:
-        # An unknown column of numbers might be the noise, and must not be dropped unseen.
-        unknown = [] if "noise" in named else [c for c in free if roles[c] is None and table.is_numeric(c)]
-        if not unknown:
-            return named
-        free = unknown
-    free = [column for column in free if table.is_numeric(column)]
-    if missing and len(free) in (len(missing), len(missing) + ("noise" not in named and not names)):
-        return {**named, **dict(zip([*missing, "noise"], free, strict=False))}
-    has = ", ".join(table.header) if table.header else f"{len(free)} unnamed columns"
-    raise InputError(
-        f"{table.path} has {has}. Name its columns {', '.join(needed)} and, optionally, noise; remove other numbers."
-    )
+    """The column of each role. Those that are not needed, such as a spare `z`, are there too.
+
+    Args:
+        table: The table.
+        needed: The roles that it must have, in the order that holds without a header.
+    """
+    free = [i for i in table.filled_columns if any(map(is_number, table.rows.column(i)))]
+    expected = f"Name its columns {', '.join(needed)} and, optionally, noise; remove other numbers."
+    if table.doubtful_header:
+        raise doubtful_header(table.path)
+    if not are_names(table.header and [name for name in table.header if name]):
+        free = [i for i in free if i not in table.label_columns]
+        if len(free) - len(needed) not in (0, 1):
+            raise InputError(f"{table.path} has {len(free)} unnamed columns. {expected}")
+        return dict(zip([*needed, "noise"], free, strict=False))
+
+    names = {i: split_unit(table.names[i])[0] for i in table.filled_columns}
+    roles = {i: _ROLES.get(plain(name).removesuffix("%")) for i, name in names.items()}
+    free = [i for i in free if roles[i] is None and i not in table.label_columns and not names_rows(names[i])]
+    if "value" not in roles.values():
+        # T is a temperature unless it is needed as the time.
+        is_time = "time" in needed and list(roles.values()).count("time") == 1
+        free += [i for i, name in names.items() if name == "T" and not is_time]
+        # If just one column is left, nothing else can be the value.
+        if len(free) == 1:
+            log.info("%s: took %r as the values.", table.path, table.names[free[0]])
+            roles[free.pop()] = "value"
+    found = {role: i for i, role in roles.items() if role is not None}
+    # An unknown column of numbers might be the noise or a coordinate, and must not be dropped unseen.
+    if free or not set(needed) <= set(found) or len(found) < sum(role is not None for role in roles.values()):
+        raise InputError(f"{table.path} has {quoted(list(filter(None, table.names)))}. {expected}")
+    return found
+
+
+def _field_in_header(table: Table, space: Space) -> str | None:
+    """The field after which a column is named, if exactly one is."""
+    places = locate(list(space.fields), table.names)
+    named = [name for name, place in zip(space.fields, places, strict=True) if place is not None]
+    return named[0] if len(named) == 1 else None
+
+
+def _deviations(table: Table, columns: dict[str, int], found: dict[str, Array]) -> Array:
+    """The noise in the unit of the values; NaN where none is given."""
+    if "noise" not in found:
+        return np.full(len(table.rows), np.nan)
+    header, of_values = (table.names[columns[role]] for role in ("noise", "value"))
+    if "%" in header and "%" not in of_values:
+        log.info("%s: took %r as a percentage of each reading.", table.path, header)
+        return found["noise"] / 100 * np.abs(found["value"])
+    if not same_unit(split_unit(header)[1], split_unit(of_values)[1]):
+        raise InputError(f"{table.path} has {header!r} for {of_values!r}. Give the noise in the values' unit, or in %.")
+    return found["noise"]

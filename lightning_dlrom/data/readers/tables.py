@@ -1,184 +1,226 @@
-"""Tables of numbers in text, as people and spreadsheets save them."""
+"""Tables of numbers with one sample in each row, as people and spreadsheets save them."""
 
-import csv
-import io
-import re
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from charset_normalizer import from_path
 
-from lightning_dlrom.data.readers.source import Source
+from lightning_dlrom.data.readers import comsol
+from lightning_dlrom.data.readers.cells import (
+    HEAD_LINES,
+    WORKBOOKS,
+    AmbiguousMarkError,
+    Line,
+    Rows,
+    as_numbers,
+    is_comment,
+    is_number,
+    read_text,
+    split_plain_text,
+    split_sheet,
+    split_text,
+)
+from lightning_dlrom.data.readers.headers import Head, find_head
+from lightning_dlrom.data.readers.margins import count_totals, is_label, is_total
+from lightning_dlrom.data.readers.source import Source, listed
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
+from lightning_dlrom.surrogate.names import locate, quoted
 
-_NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)([ed][+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV")
-_REMARKS = {"name", "label", "note", "notes", "comment", "comments", "remark", "remarks", "file"}
-_COUNTERS = {"", "#", "id", "index", "idx", "no", "no.", "nr", "sample", "snapshot", "run", "case", "unnamed: 0"}
-
-Line = tuple[int, list[str]]
+# A first row that counts 0, 1, 2, … this far, above decimals only, is pandas' default header and no sample.
+SURELY_NUMBERED = 5
 
 
 @dataclass(frozen=True)
 class Table:
-    """The cells of a table, without its title, comments and blank rows.
+    """The data of a table, without its titles, comments, blank rows and totals.
 
     Attributes:
         path: The file.
         header: The names of the columns, if it has any.
-        lines: The line number and cells of each row of data.
-        separator: What stands between cells.
+        rows: The data.
+        notes: What was left out.
+        doubtful_header: Whether the first row, 0, 1, …, may be pandas' default header as well as data.
     """
 
     path: Path
     header: list[str] | None
-    lines: list[Line]
-    separator: str
+    rows: Rows
+    notes: tuple[str, ...] = ()
+    doubtful_header: bool = False
 
     @classmethod
-    def read(cls, path: Path) -> "Table":
-        """Find the separator, the header and the data."""
-        text = str(from_path(path).best() or "").lstrip("\ufeff").replace("−", "-").replace("\xa0", " ")
-        sample = "\n".join(text.splitlines()[:200])
-        separator = max(";\t|, ", key=lambda candidate: _fit(_split(sample, candidate), candidate))
-        rows = _split(text, separator)
-        widths = Counter(len(cells) for _, cells in rows if _numbers(cells) and not _is_comment(cells))
-        if not widths:
+    def read(cls, path: Path) -> Self:
+        """The table in a text file, or the only one in a workbook."""
+        if path.suffix.lower() in WORKBOOKS:
+            return cls.of_lines(path, split_sheet(path, None)[0], "")
+        return cls.of_text(path, read_text(path))
+
+    @classmethod
+    def of_text(cls, path: Path, text: str) -> Self:
+        """The table in the text of a file."""
+        if plain := split_plain_text(text):
+            above, rows = plain
+            first = [(rows.line_numbers[row], rows.cells(row)) for row in range(min(2, len(rows)))]
+            head = find_head(above + first, rows.separator)
+            if head is not None and head.start == len(above):
+                return cls._of(path, head, rows, [])
+        return cls.of_lines(path, *split_text(text))
+
+    @classmethod
+    def of_lines(cls, path: Path, lines: list[Line], separator: str) -> Self:
+        """The table in the split lines of a file."""
+        head = find_head(lines[:HEAD_LINES], separator)
+        if head is None:
             raise InputError(f"{path} holds no rows of numbers. Save it as CSV, with one sample in each row.")
-        width = widths.most_common(1)[0][0]
-        start = next(i for i, (_, cells) in enumerate(rows) if _is_data(cells, width))
-        titles = [[cell.lstrip("# ") or cell for cell in cells] for _, cells in rows[:start]]
-        titles = [cells[1:] if cells[0] == "#" and len(cells) > width else cells for cells in titles]
-        named = [cells for cells in titles if len(cells) >= width and sum(map(bool, cells)) >= len(cells) - 1]
-        # Between spaces, the words of a title would pass for names.
-        named = [cells for cells in named if len(cells) == width or not (separator == " " or _numbers(cells))]
-        # A row of units may stand under the names.
-        header = next((cells for cells in reversed(named) if not all(c[:1] in "[(-" for c in cells)), None)
-        lines = [line for line in rows[start:] if not _is_comment(line[1]) and line[1] != header]
-        counted = [cell for cell in lines[0][1] if cell]
-        if (
-            header is None
-            and len(counted) > 1
-            and counted == [str(i) for i in range(len(counted))]
-            and (not lines[0][1][0] or any("." in cell for _, cells in lines[1:] for cell in cells))
-        ):
-            header, lines = lines[0][1], lines[1:]  # The column numbers that pandas writes by default.
-        return cls(path, header, lines, separator)
+        data = [line for line in lines[head.start :] if not is_comment(line[1]) and line[1] != head.header]
+        footer: list[int] = []
+        while sum(map(is_number, data[0][1])) > 1 and len(data[-1][1]) == 1 and not is_number(data[-1][1][0]):
+            footer.insert(0, data.pop()[0])
+        return cls._of(path, head, Rows.of(data, separator), footer)
 
-    @property
-    def width(self) -> int:
-        """The number of columns."""
-        return len(self.header) if self.header else Counter(len(c) for _, c in self.lines).most_common(1)[0][0]
+    @classmethod
+    def _of(cls, path: Path, head: Head, rows: Rows, footer: list[int]) -> Self:
+        table = cls(path, head.names, rows)._with_numbered_header()
+        end = len(table.rows) - count_totals(table.rows)
+        left_out = {"a title": head.titles, "totals": table.rows.line_numbers[end:], "a footer": footer}
+        notes = [f"left out line {listed(np.array(lines))}, {what}" for what, lines in left_out.items() if lines]
+        return replace(table, rows=table.rows.part(slice(end)), notes=tuple(notes))
 
-    def data_columns(self) -> list[int]:
-        """All columns but blank ones, remarks, and a first one that only numbers the rows."""
-        names = [name.lower() for name in self.header or [""] * self.width]
-        columns = [i for i, name in enumerate(names) if name or any(any(cells[i : i + 1]) for _, cells in self.lines)]
-        columns = [i for i in columns if names[i] not in _REMARKS or self.is_numeric(i)] or columns
-        first = [cells[columns[0]] for _, cells in self.lines if columns[0] < len(cells)]
-        whole = not any(_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in first)
-        counter = (
-            self.header and self.header[columns[0]].lower() in _COUNTERS and whole and len(set(first)) == len(first)
-        )
-        return columns[1:] if counter and len(columns) > 1 else columns
+    def _with_numbered_header(self) -> Self:
+        """This table with a first row 0, 1, … as its header, if only pandas can have written it."""
+        first = self.rows.cells(0)
+        counted = [cell for cell in first if cell]
+        if self.header or len(self.rows) < 2 or counted != [str(i) for i in range(len(counted))]:
+            return self
+        has_index = not first[0] and bool(self.rows.cells(1)[0])
+        # Pandas writes every float with a point, so it has not written a column that mixes "1" and "0.5".
+        below = [self.rows.cells(row)[: len(first)] for row in range(1, min(len(self.rows), HEAD_LINES))]
+        kinds = [{cell.lstrip("-").isdigit() for cell in column} for column in zip(*below, strict=False)]
+        may_be_pandas = all(len(kind) == 1 for kind in kinds) and {False} in kinds
+        if has_index or (may_be_pandas and len(counted) >= SURELY_NUMBERED):
+            return self.with_first_row_as_header()
+        return replace(self, doubtful_header=may_be_pandas)
 
-    def is_numeric(self, column: int) -> bool:
-        """Whether a column holds any number."""
-        return any(_numbers(cells[column : column + 1]) for _, cells in self.lines)
+    def with_first_row_as_header(self) -> Self:
+        """This table without its first row, which names the columns."""
+        return replace(self, header=self.rows.cells(0), rows=self.rows.part(slice(1, None)), doubtful_header=False)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each column; empty where it has none."""
+        header, rows = self.header or [], self.rows
+        some = range(min(len(rows), HEAD_LINES if rows.parsed is None else 1))
+        lengths = [len(rows.cells(row)) for row in some]
+        return header + [""] * (max(lengths, key=lengths.count) - len(header))
+
+    @cached_property
+    def filled_columns(self) -> list[int]:
+        """The columns that have a name or hold anything."""
+        first = self.rows.cells(0)
+        is_filled = [name or any(first[i : i + 1]) or any(self.rows.column(i)) for i, name in enumerate(self.names)]
+        return [i for i, filled in enumerate(is_filled) if filled]
+
+    @cached_property
+    def label_columns(self) -> list[int]:
+        """The columns of ids, file names and remarks. A table of nothing else has none."""
+        filled = self.filled_columns
+        labels = [i for i in filled if is_label(self.names[i] if self.header else None, self.rows, i, i == filled[0])]
+        return labels if len(labels) < len(filled) else []
+
+    def labels(self, columns: list[int]) -> dict[str, list[str]]:
+        """The text of some columns by name. The first that has no name is under "", and others by their number."""
+        found: dict[str, list[str]] = {}
+        for column in columns:
+            cells = found[f"column {column + 1}" if self.names[column] in found else self.names[column]] = (
+                self.rows.column(column)
+            )
+            for row, cell in enumerate(cells):
+                if "total" in cell.casefold() and is_total(cell):
+                    raise self._bad(row, cell, "is not at the end of the table. Remove that row, or rename its case")
+        return found
 
     def numbers(self, columns: list[int], optional: int | None = None) -> Array:
         """Some columns as numbers. Blank cells are refused, except in the `optional` column, where they are NaN."""
-        width, cells = self.width, []
-        for number, row in self.lines:
-            if len(row) > width:
+        parsed, width = self.rows.parsed, len(self.names)
+        if parsed is None:
+            values = np.full((len(self.rows), len(columns)), np.nan)
+        else:
+            values = parsed if columns == list(range(parsed.shape[1])) else parsed[:, columns]
+        unread = np.isnan(values)
+        places, texts = [], []
+        for row in np.flatnonzero(unread.any(axis=1)).tolist():
+            cells = self.rows.cells(row)
+            if len(cells) > width:
                 raise InputError(
-                    f"{self.path}, line {number}: {len(row)} cells where the table has {width}. Mend that row."
+                    f"{self.path}, line {self.rows.line_numbers[row]}: {len(cells)} cells where the table has {width}. "
+                    "Mend that row."
                 )
-            cells.append([row[i] if i < len(row) else "" for i in columns])
-            for i, cell in zip(columns, cells[-1], strict=True):
-                if not (_NUMBER.fullmatch(cell) or (i == optional and not cell)):
-                    raise self._bad(number, cell, "is not a number. Mend or remove it; FILE:name,name picks columns")
-        flat = [(number, cell) for (number, _), row in zip(self.lines, cells, strict=True) for cell in row]
-        self._check_marks(flat)
-        return np.array([float(cell.lower().replace(",", ".").replace("d", "e") or "nan") for _, cell in flat]).reshape(
-            len(cells), len(columns)
-        )
+            cells += [""] * (width - len(cells))
+            for place in np.flatnonzero(unread[row]).tolist():
+                if is_number(cell := cells[columns[place]]):
+                    places.append(row * len(columns) + place)
+                    texts.append(cell)
+                elif cell or columns[place] != optional:
+                    raise self._bad(row, cell, "is not a number. Mend or remove it; FILE:name,name picks columns")
+        try:
+            values.flat[places] = as_numbers(texts, self.rows.separator)
+        except AmbiguousMarkError as error:
+            (cell,) = error.args
+            problem = "is ambiguous. Use one decimal mark throughout, and no thousands separators"
+            raise self._bad(places[texts.index(cell)] // len(columns), cell, problem) from None
+        return values
 
-    def _check_marks(self, cells: list[tuple[int, str]]) -> None:
-        """Refuse a table in which a comma or point could be a decimal mark or could group thousands."""
-        commas, points = ([entry for entry in cells if mark in entry[1]] for mark in ",.")
-        doubtful = [entry for entry in commas + points if entry[1].count(",") + entry[1].count(".") > 1]
-        if commas and points:
-            doubtful += commas if len(commas) < len(points) else points
-        if self.separator != ";" and all(_GROUPED.fullmatch(cell) for _, cell in commas):
-            doubtful += commas
-        if doubtful:
-            raise self._bad(*doubtful[0], "is ambiguous. Use one decimal mark throughout, and no thousands separators")
-
-    def _bad(self, number: int, cell: str, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {number}: {repr(cell) if cell else 'an empty cell'} {problem}.")
-
-
-def _split(text: str, separator: str) -> list[Line]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    lines = []
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            lines.append((reader.line_num, cells))
-    return lines
-
-
-def _is_comment(cells: list[str]) -> bool:
-    # A spreadsheet's #DIV/0! or #N/A is a damaged value, and its row must not vanish.
-    return cells[0].startswith("#") and not _SHEET_ERROR.fullmatch(cells[0])
-
-
-def _numbers(cells: list[str]) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-
-
-def _is_data(cells: list[str], width: int) -> bool:
-    # A damaged first row must be refused as data, not skipped as a title.
-    filled = sum(map(bool, cells))
-    return not _is_comment(cells) and (
-        _numbers(cells) == filled > width // 2 or (len(cells) == width and _numbers(cells) > 0)
-    )
-
-
-def _fit(lines: list[Line], separator: str) -> float:
-    """How well a separator explains some lines. Ties go to the earlier separator."""
-    data = [cells for _, cells in lines if _numbers(cells)]
-    if not data:
-        return 0.0
-    width, count = Counter(map(len, data)).most_common(1)[0]
-    if width > 1:
-        # One name over rows such as "1,5" is one column with decimal commas.
-        lone = separator == "," and width == 2 and len(lines[0][1]) == 1 and not _numbers(lines[0][1])
-        whole = all(cell.lstrip("+-").isdigit() for cells in data for cell in cells)
-        headed = any(len(cells) == 2 and not _numbers(cells) for _, cells in lines)
-        return 0.0 if lone and whole and not headed else count + sum(map(_numbers, data)) / sum(map(len, data))
-    return 0.5
+    def _bad(self, row: int, cell: str, problem: str) -> InputError:
+        shown = repr(cell) if cell else "an empty cell"
+        return InputError(f"{self.path}, line {self.rows.line_numbers[row]}: {shown} {problem}.")
 
 
 def read_table(path: Path, key: str | None, name: str) -> Source:
-    """One sample in each row. `key` lists the columns to take, by name and separated by commas."""
-    table = Table.read(path)
-    columns = table.data_columns()
-    if key is not None:
-        present = [column.casefold() for column in table.header or []]
-        wanted = [column.strip() for column in key.split(",")]
-        if missing := [column for column in wanted if column.casefold() not in present]:
-            raise InputError(
-                f"{path} has no column {missing[0]!r}. Its columns are: {', '.join(table.header or ['unnamed'])}."
-            )
-        columns = [present.index(column.casefold()) for column in wanted]
-    names = table.header and [table.header[i] for i in columns]
-    names = names if names and all(names) and len(set(names)) == len(names) else None
-    return Source(table.numbers(columns), name, 0 if table.header else None, columns=names, table=True)
+    """The samples in a text file or a workbook.
+
+    Args:
+        path: The file.
+        key: The columns to take, by name and separated by commas. In a workbook, SHEET or SHEET!COLUMNS too.
+        name: What messages call it.
+
+    Returns:
+        A sample for each row, with the label columns apart; or for each case, if the file is an export of COMSOL.
+    """
+    if path.suffix.lower() in WORKBOOKS:
+        lines, key = split_sheet(path, key)
+        table = Table.of_lines(path, lines, "")
+    elif comsol.is_export(text := read_text(path)):
+        table = Table.of_text(path, comsol.without_head(text))
+        return comsol.read_export(text, table.numbers(table.filled_columns), key, name)
+    else:
+        table = Table.of_text(path, text)
+
+    if key is not None and table.doubtful_header:
+        table = table.with_first_row_as_header()
+    labels = table.label_columns
+    columns = [i for i in table.filled_columns if i not in labels] if key is None else _picked(table, key)
+    names = [table.names[i] for i in columns]
+    beside = table.labels([i for i in labels if i not in columns])
+    notes = [f"left out column {quoted(list(beside))}"] if beside and key is None else []
+    return Source(
+        table.numbers(columns),
+        name,
+        0 if table.header else None,
+        columns=names if all(names) and len(set(names)) == len(names) else None,
+        table=True,
+        labels=beside,
+        notes=(*table.notes, *notes),
+        doubtful_header=table.doubtful_header,
+    )
+
+
+def _picked(table: Table, key: str) -> list[int]:
+    wanted = [name.strip() for name in key.split(",")]
+    places = locate(wanted, table.names)
+    if None in places:
+        has = f"Its columns are {quoted(table.names)}" if table.header else "Its columns have no names"
+        raise InputError(f"{table.path} has no column {wanted[places.index(None)]!r}. {has}.")
+    return [place for place in places if place is not None]
