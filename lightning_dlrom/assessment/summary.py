@@ -112,6 +112,7 @@ class Summary:
         for mu, u in self.snapshots.blocks(self.split):
             errors += np.abs(self.approximations["rom"](mu, u) - u).sum(axis=0)
             sizes += np.abs(u).sum(axis=0)
+        sizes = space.with_masked_as(0.0, sizes)
         largest = np.empty(space.size)
         for field in space.fields.values():
             largest[field.dofs] = sizes[field.dofs].max()
@@ -137,6 +138,7 @@ class Summary:
         order = np.argsort(space.norm((u - predicted) * self.snapshots.outputs.frame.weights))
         rows = list(dict.fromkeys([order[len(order) // 2], order[-1]]))
         columns = {"true": u[rows], "predicted": predicted[rows], "error": (predicted - u)[rows]}
+        columns = {title: space.with_masked_as(np.nan, values) for title, values in columns.items()}
         return figures.fields(space, columns, self.worst_fields)
 
     @property

@@ -44,7 +44,7 @@ class Finite:
         if not kept[:n_before_test].any() or not (kept[n_before_test:].any() or n_before_test == len(kept)):
             raise InputError(
                 f"Every {'test ' * int(kept[:n_before_test].any())}sample has NaN or infinity, so --data.skip_failed "
-                "would leave none. If those mark points outside the domain, remove the points or set them to 0."
+                "would leave none. Mend them, or remove the values that no sample has."
             )
         failed = np.setdiff1d(bad_outputs, bad_inputs)
         return cls(kept, n_before_test, inputs[failed] if len(failed) else None)

@@ -77,6 +77,20 @@ class Field:
         ordered = np.array_equal(sorted_order(self.nodes), np.arange(len(self.nodes)))
         return counts if even and ordered and math.prod(counts) == len(self.nodes) else None
 
+    def nearest_unmasked(self, is_masked: NDArray[np.bool_]) -> Indices:
+        """For each of `dofs`, the nearest of its time and component that is not masked; or any, if all those are."""
+        from scipy.spatial import KDTree
+
+        positions = self.nodes if self.nodes.shape[1] else np.arange(len(self.nodes))[:, None]
+        nearest = self.dofs.copy()
+        for state in np.ndindex(self.dofs.shape[:2]):
+            dofs, gone = nearest[state], is_masked[state]
+            if gone.all():
+                dofs[:] = self.dofs[~is_masked][0]
+            elif gone.any():
+                dofs[gone] = dofs[~gone][KDTree(positions[~gone]).query(positions[gone])[1]]
+        return nearest
+
 
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -92,7 +106,7 @@ class Space:
         times: The time of each state, if a sample is a trajectory.
         mesh: The points and cells of the user's file, as `Mesh.state` gives them, if the space came from one.
         masked: The dofs that hold no value in any sample, such as those inside an obstacle; None if all hold one.
-        stand_ins: For each masked dof, the unmasked one whose value it has inside the library. So a grid stays a grid.
+        stand_ins: For each masked dof, the nearest unmasked one of its field, whose value it has inside the library.
     """
 
     gram: sp.csr_array
@@ -181,16 +195,25 @@ class Space:
         gram = sp.csr_array(sp.kron(sp.eye_array(len(times)) / len(times), self.gram))
         return replace(self, gram=gram, shape=(len(times), *self.shape), fields=fields, times=times)
 
-    def with_mask(self, masked: Indices, stand_ins: Indices) -> "Space":
-        """This space with some dofs left out of its norm, each with a stand-in. Do this last, once the fields are set.
+    def with_mask(self, masked: Indices) -> "Space":
+        """This space with some dofs left out of its norm. Do this last, once the fields are set.
 
-        >>> Space.grid(4).with_mask(np.array([3]), np.array([2])).norm(np.array([[2.0, 0.0, 0.0, np.nan]]))
-        array([1.])
+        >>> space = Space.grid(4).with_mask(np.array([3]))
+        >>> space.norm(np.array([[2.0, 0.0, 0.0, np.nan]])), space.stand_ins
+        (array([1.]), array([2]))
         """
         is_masked = np.isin(np.arange(self.size), masked)
+        nearest = np.arange(self.size)
+        for name, field in self.fields.items():
+            if is_masked[field.dofs].all():
+                raise InputError(
+                    f"Every value of {name!r} is masked: NaN or a fill value in all samples. Leave it out."
+                )
+            nearest[field.dofs] = field.nearest_unmasked(is_masked[field.dofs])
         keep = sp.diags_array(np.where(is_masked, 0.0, 1.0))
         token = sp.diags_array(np.where(is_masked, MASKED_WEIGHT * self.gram.diagonal(), 0.0))
-        return replace(self, gram=sp.csr_array(keep @ self.gram @ keep + token), masked=masked, stand_ins=stand_ins)
+        gram = sp.csr_array(keep @ self.gram @ keep + token)
+        return replace(self, gram=gram, masked=masked, stand_ins=nearest[masked])
 
     def with_masked_as(self, value: float, rows: Array) -> Array:
         """Flat rows with one value at the masked dofs, if there are any."""

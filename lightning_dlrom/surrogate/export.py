@@ -5,6 +5,7 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +19,19 @@ class _Shaped(nn.Module):
     def __init__(self, surrogate: Surrogate) -> None:
         super().__init__()
         self.network, self.shape = surrogate.network, surrogate.output_space.shape
+        inputs, outputs = surrogate.input_space, surrogate.output_space
+        self.sources, self.blanks = None, None
+        if inputs.masked is not None:
+            self.sources = torch.arange(inputs.size)
+            self.sources[inputs.masked] = torch.tensor(inputs.stand_ins)
+        if outputs.masked is not None:
+            self.blanks = torch.from_numpy(outputs.with_masked_as(np.nan, np.zeros(outputs.size, np.float32)))
 
     def forward(self, mu: Tensor) -> Tensor:
-        return self.network(mu.reshape(mu.shape[0], -1)).reshape(mu.shape[0], *self.shape).to(mu.dtype)
+        rows = mu.reshape(mu.shape[0], -1)
+        u = self.network(rows if self.sources is None else rows[:, self.sources])
+        u = u if self.blanks is None else u + self.blanks
+        return u.reshape(mu.shape[0], *self.shape).to(mu.dtype)
 
 
 def export_dtype(surrogate: Surrogate) -> torch.dtype:

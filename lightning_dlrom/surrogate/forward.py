@@ -15,6 +15,7 @@ from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.storage import Format, map_leaves
 from lightning_dlrom.storage.frozen import freeze, thaw
 from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Prediction, cases_needed
+from lightning_dlrom.surrogate.names import order_of, training_names
 from lightning_dlrom.surrogate.queries import Queries, Scales
 from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
 
@@ -32,7 +33,8 @@ class Surrogate(nn.Module):
     """Call it on one sample or a batch, in physical units and in the shape of the training arrays.
 
     NumPy in gives NumPy out, and a tensor gives a differentiable tensor. Several named inputs may be
-    given as a dict. `to`, `double` and `cuda` move all of it.
+    given as a dict or a data frame. Points that were masked in training are ignored in an input, and NaN in a
+    solution. `to`, `double` and `cuda` move all of it.
 
     Args:
         network: Maps a batch of flat inputs to flat outputs.
@@ -84,7 +86,22 @@ class Surrogate(nn.Module):
                 TrustWarning,
                 stacklevel=4,
             )
-        return value.reshape(leading + self._shapes[1])
+        return self._as_given(value, leading)
+
+    def _as_given(self, rows: Any, leading: tuple[int, ...], side: int = 1) -> Any:
+        """The inverse of `_flat`: samples in their shape, and NaN at masked points. An array is changed in place."""
+        if (masked := self.info["spaces"][side].get("masked")) is not None:
+            rows = rows.clone() if isinstance(rows, Tensor) else rows
+            rows[:, masked] = math.nan
+        return rows.reshape(leading + self._shapes[side])
+
+    def _filled(self, rows: Any, side: int) -> Any:
+        """Flat inputs or solutions as the network knows them: each masked point has the value of its stand-in."""
+        space = self.info["spaces"][side]
+        if "masked" in space:
+            rows = rows.clone() if isinstance(rows, Tensor) else rows.copy()
+            rows[:, space["masked"]] = rows[:, space["stand_ins"]]
+        return rows
 
     def _answers(self, rows: Any, check: bool) -> tuple[Any, ...]:
         """Flat predictions of the rows' kind; if checked, also whether each row is flagged."""
@@ -121,7 +138,7 @@ class Surrogate(nn.Module):
         bounds = self._bounds(rows, value, quantiles)
         bounds[flagged] = math.inf
         whole, *parts = (bound.reshape(leading)[()] for bound in bounds.T)
-        prediction = Prediction(value.reshape(leading + self._shapes[1]), whole, flagged.reshape(leading)[()])
+        prediction = Prediction(self._as_given(value, leading), whole, flagged.reshape(leading)[()])
         # With no bounds of their own, fields take that of the whole output, whose error is no smaller than theirs.
         names = self.info["spaces"][1]["fields"]
         prediction.field_bounds = dict(zip(names, parts or [whole] * len(names), strict=True))
@@ -169,7 +186,12 @@ class Surrogate(nn.Module):
 
         device = next(self.buffers()).device
         before = [] if inputs is None else [SparseMap(transfer(inputs, self.input_space)).to(device)]
-        after = [] if outputs is None else [SparseMap(transfer(self.output_space, outputs)).to(device)]
+        after = []
+        if outputs is not None:
+            matrix = transfer(self.output_space, outputs)
+            after, outputs = [SparseMap(matrix).to(device)], _masked_like(self.output_space, matrix, outputs)
+        if inputs is not None and self.input_space.masked is not None:
+            inputs = _masked_like(self.input_space, transfer(self.input_space, inputs), inputs)
         info = {
             **self.info,
             "spaces": [(inputs or self.input_space).state(), (outputs or self.output_space).state()],
@@ -217,8 +239,9 @@ class Surrogate(nn.Module):
         """A flat batch of floats, as a tensor or an array like the one given, and the batch's own shape."""
         if isinstance(value, dict):
             value = self._joined(value)
+        if type(value) is not np.ndarray and not isinstance(value, Tensor):
+            value = self._as_array(value, side)
         if not isinstance(value, Tensor):
-            value = np.asarray(value)
             if value.dtype.kind not in "fiub":
                 raise InputError(f"The input must be real numbers, not {value.dtype}.")
             value = np.asarray(value, np.float32 if value.dtype == np.float32 else np.float64, order="C")
@@ -230,15 +253,22 @@ class Surrogate(nn.Module):
             value = value.float()
         shape = self._shapes[side]
         leading = _leading(tuple(value.shape), shape)
-        return value.reshape(-1, math.prod(shape)), leading
+        return self._filled(value.reshape(-1, math.prod(shape)), side), leading
+
+    def _as_array(self, value: Any, side: int) -> Any:
+        """An array from a list, from a masked array, or from a data frame by the names of its columns."""
+        given, wanted = list(getattr(value, "columns", ())), training_names(self.info) if side == 0 else None
+        if wanted and given and all(isinstance(name, str) for name in given):
+            return np.asarray(value)[:, order_of(wanted, given, "The input")]
+        return np.asarray(value.astype(float).filled(np.nan) if hasattr(value, "filled") else value)
 
     def _joined(self, named: Mapping[str, Any]) -> Any:
         fields = self.input_space.fields
-        if set(named) != set(fields):
-            raise InputError(f"The inputs are {list(fields)}, but {list(named)} were given.")
+        values, order = list(named.values()), order_of(list(fields), list(map(str, named)), "The input")
         pieces = []
-        for name, field in fields.items():
-            piece = named[name] if isinstance(named[name], Tensor) else torch.tensor(np.array(named[name], np.float64))
+        for (name, field), place in zip(fields.items(), order, strict=True):
+            piece = values[place]
+            piece = piece if isinstance(piece, Tensor) else torch.tensor(np.array(piece, np.float64))
             if field.dofs.size == 1 and piece.ndim < 2:
                 piece = piece[..., None]
             if piece.shape[-1:] != (field.dofs.size,):
@@ -262,6 +292,14 @@ def _leading(given: tuple[int, ...], sample: tuple[int, ...]) -> tuple[int, ...]
         f"The input has shape {given}, but this surrogate takes one sample of shape {sample} or a batch of shape "
         f"(N, {', '.join(map(str, sample))}). For another mesh of the same domain, use its `on` method."
     )
+
+
+def _masked_like(old: "Space", interpolation: Any, new: "Space") -> "Space":
+    """A space that is masked where its values are interpolated mostly from the masked points of another."""
+    if old.masked is None:
+        return new
+    masked = np.flatnonzero(interpolation[:, old.masked].sum(axis=1) >= 0.5)
+    return new.with_mask(masked) if len(masked) else new
 
 
 def _space(state: dict[str, Any]) -> "Space":

@@ -54,19 +54,21 @@ class InvertibleSurrogate(Surrogate):
             tolerance: The relative change at which each layer's iteration stops; by default, round-off.
             max_iterations: For each layer.
         """
-        return self._mapped(lambda rows: self.network.inverse(rows, tolerance, max_iterations), u, 1, self._shapes[0])
+        rows, leading = self._mapped(lambda rows: self.network.inverse(rows, tolerance, max_iterations), u, 1)
+        return self._as_given(rows, leading, side=0)
 
     def log_det(self, x: Any) -> Any:
         """The exact log |det| of F's Jacobian at each sample."""
-        return self._mapped(self.network.log_det, x, 0, ())
+        values, leading = self._mapped(self.network.log_det, x, 0)
+        return values.reshape(leading)
 
-    def _mapped(self, function: Callable[[Tensor], Tensor], given: Any, side: int, shape: tuple[int, ...]) -> Any:
-        """A map of flat tensors, for one sample or a batch of either kind."""
+    def _mapped(self, function: Callable[[Tensor], Tensor], given: Any, side: int) -> tuple[Any, tuple[int, ...]]:
+        """A map of flat tensors, for one sample or a batch of either kind; and the batch's own shape."""
         flat, leading = self._flat(given, side)
         rows = flat if isinstance(flat, Tensor) else torch.from_numpy(flat).to(next(self.buffers()).device)
         value = function(rows)
-        value = value.to(torch.promote_types(value.dtype, rows.dtype)).reshape(leading + shape)
-        return value if isinstance(flat, Tensor) else value.numpy(force=True)
+        value = value.to(torch.promote_types(value.dtype, rows.dtype))
+        return value if isinstance(flat, Tensor) else value.numpy(force=True), leading
 
     @property
     def certificate(self) -> Certificate:

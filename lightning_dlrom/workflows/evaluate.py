@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_dlrom.data.layout import matching_axis
 from lightning_dlrom.data.module import SnapshotDataModule
+from lightning_dlrom.data.queries import read_queries
 from lightning_dlrom.data.readers import Source, read
-from lightning_dlrom.data.readers.source import Samples, solid
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import SurrogateModule
@@ -76,6 +75,7 @@ def predict(
     out: Path | None = None,
     ckpt_path: Path | None = None,
     classes: str | list[str] | None = None,
+    inputs_axis: int | None = None,
 ) -> None:
     """Predict from a surrogate or a checkpoint: for a file of inputs, or else for the test split.
 
@@ -88,13 +88,14 @@ def predict(
         out: Where to write: .npy, .csv, .vtu, or with bounds and flags .npz, .h5, .mat or .pt.
         ckpt_path: A checkpoint, in place of a surrogate.
         classes: Your own network classes that the surrogate holds, each as module:Class.
+        inputs_axis: The axis of `inputs` that counts samples, where its shape leaves that open.
     """
     if (surrogate is None) == (ckpt_path is None) or (surrogate is not None and inputs is None):
         raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
     protection = run.protection.also_reading(surrogate, ckpt_path, inputs)
     destination = Destination(out or run.folder / "predictions.npy", protection, "--out" if out else "--run_dir")
     if surrogate is not None and out is not None:
-        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), destination)
+        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), inputs_axis, destination)
         return
     with run.open("predict"):
         if ckpt_path is not None:
@@ -103,29 +104,20 @@ def predict(
                 model.attach(data)
         if inputs is not None:
             rom = opened(surrogate, classes) if surrogate else model.surrogate()
-            _predict_file(rom, read(inputs, "inputs"), destination)
+            _predict_file(rom, read(inputs, "inputs"), inputs_axis, destination)
         else:
             space = data.load().outputs.space
             destination.check(data.load().count("test"), space)
             batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
-            destination.write({"value": np.concatenate(batches)}, space)
+            value = np.concatenate(batches)
+            value = space.with_masked_as(np.nan, value.reshape(len(value), -1)).reshape(value.shape)
+            destination.write({"value": value}, space)
             print(destination.path)
 
 
-def _predict_file(rom: Surrogate, source: Source, out: Destination) -> None:
+def _predict_file(rom: Surrogate, source: Source, axis: int | None, out: Destination) -> None:
     space = rom.input_space
-    if source.columns and sorted(source.columns) == sorted(space.fields):
-        source = Source(source.array[:, [source.columns.index(name) for name in space.fields]], source.name, 0)
-    single = source.shape == space.shape or (solid(source.shape) == solid(space.shape) and source.shape[0] != 1)
-    if single:
-        source = Source(np.asarray(source.array[...])[None], source.name, 0)
-    samples = Samples([(source, matching_axis(source, space.shape, 0))])
-    if solid(samples.shape) != solid(space.shape):
-        raise InputError(
-            f"{source.name} has shape {source.shape}, but the surrogate takes samples of shape {space.shape}. "
-            "Give inputs on the training mesh."
-        )
-    samples.check_finite()
+    samples, single = read_queries(rom, source, axis)
     out.check(len(samples), rom.output_space)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", TrustWarning)
