@@ -1,4 +1,4 @@
-"""The cells of a text file or a workbook, and the numbers in them. What they mean is for `tables` to say."""
+"""The cells of a text file, and the numbers in them. What they mean is for `tables` to say."""
 
 import csv
 import io
@@ -14,12 +14,8 @@ from typing import Any, Self
 import numpy as np
 from charset_normalizer import from_bytes
 
-from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
-from lightning_dlrom.surrogate.names import locate, quoted
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 # Where several explain a file equally well, the earlier wins: a comma may be a decimal mark, and a space in a remark.
 SEPARATORS = ";\t|, "
 # Enough lines to get past any title.
@@ -99,13 +95,15 @@ class Rows:
         line_numbers: Where each stands.
         content: The cells of each.
         separator: What stands between cells; empty in a workbook.
-        parsed: The numbers that have been read already, with NaN elsewhere; None if none have.
+        parsed: The numbers, if a library has read them already.
+        unparsed: The columns of text, which are NaN in `parsed`.
     """
 
     line_numbers: Sequence[int]
     content: list[Any]
     separator: str
     parsed: Array | None = None
+    unparsed: Sequence[int] = ()
 
     @classmethod
     def of(cls, lines: list[Line], separator: str) -> Self:
@@ -123,6 +121,11 @@ class Rows:
         """The cells of a column."""
         return [cells[column] if column < len(cells) else "" for cells in self.content]
 
+    def parsed_column(self, column: int) -> Array | None:
+        """The numbers in a column, if they have been read already."""
+        is_read = self.parsed is not None and column < self.parsed.shape[1] and column not in self.unparsed
+        return self.parsed[:, column] if self.parsed is not None and is_read else None
+
     def part(self, rows: slice) -> Self:
         """Some of the rows."""
         parsed = None if self.parsed is None else self.parsed[rows]
@@ -134,19 +137,24 @@ class PlainRows(Rows):
 
     def cells(self, row: int) -> list[str]:
         """The cells of a row."""
-        return _trimmed(self.content[row].split(self.separator.strip(" ") or None))
+        return trimmed(self.content[row].split(self.separator.strip(" ") or None))
 
     def column(self, column: int) -> list[str]:
         """The cells of a column."""
         separator = self.separator.strip(" ") or None
+        if self.parsed is not None and column >= self.parsed.shape[1]:
+            return [""] * len(self)
         return [line.split(separator, column + 1)[column].strip() for line in self.content]
 
 
 def read_text(path: Path) -> str:
-    """A file's text, in the first of the `ENCODINGS` that fits it, with plain line ends."""
-    # With larger chunks the library would score the text as prose, and misread valid UTF-8 that is mostly numbers.
-    found = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False)
-    text = str(found.best() or "").lstrip("\ufeff")
+    """A file's text, with plain line ends."""
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        # Only now, since the library scores text as prose, and takes valid UTF-8 with few words for other encodings.
+        text = str(from_bytes(content).best() or "").lstrip("\ufeff")
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 
@@ -162,7 +170,9 @@ def split_plain_text(text: str) -> tuple[list[Line], PlainRows] | None:
 
     This is many times faster than `split_text`.
     """
-    lines = text.rstrip("\n ").split("\n")
+    lines = text.split("\n")
+    while len(lines) > 1 and not lines[-1].strip():
+        lines.pop()
     separator = next((mark for mark in SEPARATORS if mark in lines[-1]), " ")
     delimiter = separator.strip(" ") or None
     last = [cell.strip() for cell in lines[-1].split(delimiter)]
@@ -178,57 +188,22 @@ def split_plain_text(text: str) -> tuple[list[Line], PlainRows] | None:
     if start is None:
         return None
     body = lines[start:]
-    if texts and any('"' in line or line.startswith(("#", "%")) for line in body):
+    # In a column of text, NumPy would not stumble over quotes and comments.
+    joined = "\n".join(["", *body]) if texts else ""
+    if any(mark in joined for mark in ('"', "\n#", "\n%")):
         return None
     with suppress(ValueError):
-        skipped: Any = dict.fromkeys(texts, lambda cell: np.nan)
+        skipped: Any = dict.fromkeys(texts, len)  # Any quick function of text will do.
         parsed = np.loadtxt(body, delimiter=delimiter, comments=None, converters=skipped or None, ndmin=2)
         if len(parsed) == len(body):
-            rows = PlainRows(range(start + 1, len(lines) + 1), body, separator, parsed)
+            parsed[:, texts] = np.nan
+            rows = PlainRows(range(start + 1, len(lines) + 1), body, separator, parsed, texts)
             return _split("\n".join(lines[:start]), separator), rows
     return None
 
 
-def split_sheet(path: Path, key: str | None) -> tuple[list[Line], str | None]:
-    """The rows of a workbook's sheet that are not blank.
-
-    Args:
-        path: The workbook.
-        key: SHEET, SHEET!COLUMNS or COLUMNS. Without a sheet, only one may hold a table of numbers.
-
-    Returns:
-        The rows, and the part of the key that names columns.
-    """
-    from python_calamine import CalamineWorkbook
-
-    with CalamineWorkbook.from_path(path) as book:
-        name, mark, columns = (key or "").partition("!")
-        (place,) = locate([name], book.sheet_names)
-        if place is None and mark:
-            raise InputError(f"{path} has no sheet {name!r}. Its sheets are {quoted(book.sheet_names)}.")
-        names = book.sheet_names if place is None else [book.sheet_names[place]]
-        sheets = {name: _sheet_lines(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names}
-    # Notes may hold a number or two, but no column of them.
-    heights = {name: _longest_column(lines[:HEAD_LINES]) for name, lines in sheets.items()}
-    if len(tables := [name for name, height in heights.items() if height > 1]) > 1:
-        raise InputError(
-            f"{path} has numbers on the sheets {quoted(tables)}. Name one as FILE:SHEET or FILE:SHEET!a,b."
-        )
-    return sheets[max(heights, key=heights.__getitem__)], key if place is None else columns or None
-
-
-def _sheet_lines(sheet: Any) -> list[Line]:
-    rows = sheet.to_python(skip_empty_area=False)
-    # A workbook holds whole numbers as floats, and a case 7 must not become 7.0.
-    texts = (_trimmed([repr(x).removesuffix(".0") if type(x) is float else str(x) for x in row]) for row in rows)
-    return [(number, cells) for number, cells in enumerate(texts, 1) if cells]
-
-
-def _longest_column(lines: list[Line]) -> int:
-    return max(Counter(i for _, cells in lines for i, cell in enumerate(cells) if is_number(cell)).values(), default=0)
-
-
-def _trimmed(row: list[str]) -> list[str]:
+def trimmed(row: list[str]) -> list[str]:
+    """Cells without their padding, up to the last that is not blank."""
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -237,7 +212,7 @@ def _trimmed(row: list[str]) -> list[str]:
 
 def _split(text: str, separator: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return [(reader.line_num, cells) for row in reader if (cells := _trimmed(row))]
+    return [(reader.line_num, cells) for row in reader if (cells := trimmed(row))]
 
 
 def _fit(lines: list[Line], separator: str) -> float:

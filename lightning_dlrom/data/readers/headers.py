@@ -51,7 +51,7 @@ def find_head(lines: list[Line], separator: str) -> Head | None:
 
     # A damaged first row must be refused as data, not skipped as a title.
     if place is None:
-        damaged = [i for i in range(sound) if i in patterns and len(rows[i]) == len(rows[sound]) and _holds(rows[i])]
+        damaged = [i for i in range(sound) if i in patterns and _is_like(rows[i], len(rows[sound]))]
     else:
         below = range(place + 1 + has_units, sound)
         damaged = [i for i in below if i in patterns and (len(rows[i]) > 1 or len(numeric) == 1 or _holds(rows[i]))]
@@ -65,6 +65,11 @@ def find_head(lines: list[Line], separator: str) -> Head | None:
 
 def _numeric_columns(cells: list[str]) -> frozenset[int]:
     return frozenset(i for i, cell in enumerate(cells) if is_number(cell))
+
+
+def _is_like(cells: list[str], width: int) -> bool:
+    """Whether a row is as wide as the data and has a value, or is a good part of such a row."""
+    return _holds(cells) if len(cells) == width else len(cells) > width // 2 and all(map(is_number, cells))
 
 
 def _holds(cells: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
@@ -48,15 +49,10 @@ def is_label(name: str | None, rows: Rows, column: int, is_first: bool) -> bool:
     # NO is nitric oxide.
     is_counter = bool(_COUNTER.fullmatch(spelt)) and name != "NO"
     is_remark = bool(_REMARK.fullmatch(spelt))
-    if not (is_id or is_counter or is_remark) and rows.parsed is not None and not np.isnan(rows.parsed[0, column]):
-        return False
-    cells = rows.column(column)
     if not (is_id or is_counter or is_remark):
-        return not any(map(is_number, cells)) and _is_free_text([cell for cell in cells if cell])
-    numbers = _values([cell for cell in cells if is_number(cell)], rows.separator)
-    if numbers is None or len(numbers) < len(cells):
-        has_text = any(cell and not is_number(cell) and not is_missing(cell) for cell in cells)
-        return is_remark or (has_text and numbers is not None and _are_whole(numbers))
+        return rows.parsed_column(column) is None and _is_free_text([cell for cell in rows.column(column) if cell])
+    if (numbers := _column(rows, column)) is None:
+        return is_remark or any(cell and not is_number(cell) and not is_missing(cell) for cell in rows.column(column))
     distinct = _are_whole(numbers) and len(np.unique(numbers)) == len(numbers)
     # Up to half of the rows may have been removed from a numbered table.
     return distinct and (is_id or (is_counter and numbers.max() <= 2 * len(numbers)))
@@ -64,19 +60,12 @@ def is_label(name: str | None, rows: Rows, column: int, is_first: bool) -> bool:
 
 def _is_free_text(cells: list[str]) -> bool:
     """Whether texts are all different, as names are, or all the same."""
-    is_value = any(_QUANTITY.fullmatch(cell) or is_missing(cell) for cell in cells)
-    return bool(cells) and not is_value and len(set(cells)) in (1, len(cells))
+    are_values = (is_number(cell) or _QUANTITY.fullmatch(cell) or is_missing(cell) for cell in cells)
+    return bool(cells) and not any(are_values) and len(set(cells)) in (1, len(cells))
 
 
 def _are_whole(numbers: Array) -> bool:
     return bool((np.isfinite(numbers) & (numbers == numbers.round()) & (numbers >= 0)).all())
-
-
-def _values(cells: list[str], separator: str) -> Array | None:
-    try:
-        return np.array(as_numbers(cells, separator))
-    except AmbiguousMarkError:
-        return None
 
 
 def is_total(cell: str) -> bool:
@@ -134,7 +123,9 @@ def _sums_up(rows: Rows, end: int, row: int, statistic: Callable[[Array], float]
 
 def _column(rows: Rows, column: int) -> Array | None:
     """The values in a column; None unless it holds only numbers."""
-    if rows.parsed is not None:
-        return rows.parsed[:, column]
-    cells = rows.column(column)
-    return _values(cells, rows.separator) if all(map(is_number, cells)) else None
+    if (parsed := rows.parsed_column(column)) is not None:
+        return parsed
+    if is_number("".join(rows.cells(0)[column : column + 1])) and all(map(is_number, cells := rows.column(column))):
+        with suppress(AmbiguousMarkError):
+            return np.array(as_numbers(cells, rows.separator))
+    return None

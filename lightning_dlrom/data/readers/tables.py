@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import mode
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from lightning_dlrom.data.readers import comsol
 from lightning_dlrom.data.readers.cells import (
     HEAD_LINES,
-    WORKBOOKS,
     AmbiguousMarkError,
     Line,
     Rows,
@@ -19,11 +19,11 @@ from lightning_dlrom.data.readers.cells import (
     is_number,
     read_text,
     split_plain_text,
-    split_sheet,
     split_text,
 )
 from lightning_dlrom.data.readers.headers import Head, find_head
 from lightning_dlrom.data.readers.margins import count_totals, is_label, is_total
+from lightning_dlrom.data.readers.sheets import WORKBOOKS, Sheet, read_sheet, split_plain_sheet, split_sheet
 from lightning_dlrom.data.readers.source import Source, listed
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
@@ -55,19 +55,28 @@ class Table:
     def read(cls, path: Path) -> Self:
         """The table in a text file, or the only one in a workbook."""
         if path.suffix.lower() in WORKBOOKS:
-            return cls.of_lines(path, split_sheet(path, None)[0], "")
+            return cls.of_sheet(path, read_sheet(path, None)[0])
         return cls.of_text(path, read_text(path))
 
     @classmethod
     def of_text(cls, path: Path, text: str) -> Self:
         """The table in the text of a file."""
-        if plain := split_plain_text(text):
-            above, rows = plain
-            first = [(rows.line_numbers[row], rows.cells(row)) for row in range(min(2, len(rows)))]
-            head = find_head(above + first, rows.separator)
-            if head is not None and head.start == len(above):
-                return cls._of(path, head, rows, [])
-        return cls.of_lines(path, *split_text(text))
+        return cls._of_plain(path, split_plain_text(text)) or cls.of_lines(path, *split_text(text))
+
+    @classmethod
+    def of_sheet(cls, path: Path, sheet: Sheet) -> Self:
+        """The table in a sheet of a workbook."""
+        return cls._of_plain(path, split_plain_sheet(sheet)) or cls.of_lines(path, split_sheet(sheet), "")
+
+    @classmethod
+    def _of_plain(cls, path: Path, plain: tuple[list[Line], Rows] | None) -> Self | None:
+        """The table of rows that are parsed already, unless some lines above them are data too."""
+        if plain is None:
+            return None
+        above, rows = plain
+        first = [(rows.line_numbers[row], rows.cells(row)) for row in range(min(2, len(rows)))]
+        head = find_head(above + first, rows.separator)
+        return cls._of(path, head, rows, []) if head is not None and head.start == len(above) else None
 
     @classmethod
     def of_lines(cls, path: Path, lines: list[Line], separator: str) -> Self:
@@ -111,10 +120,9 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         """The name of each column; empty where it has none."""
-        header, rows = self.header or [], self.rows
-        some = range(min(len(rows), HEAD_LINES if rows.parsed is None else 1))
-        lengths = [len(rows.cells(row)) for row in some]
-        return header + [""] * (max(lengths, key=lengths.count) - len(header))
+        header, parsed = self.header or [], self.rows.parsed
+        width = mode(map(len, self.rows.content)) if parsed is None else parsed.shape[1]
+        return header + [""] * (width - len(header))
 
     @cached_property
     def filled_columns(self) -> list[int]:
@@ -134,11 +142,10 @@ class Table:
         """The text of some columns by name. The first that has no name is under "", and others by their number."""
         found: dict[str, list[str]] = {}
         for column in columns:
-            cells = found[f"column {column + 1}" if self.names[column] in found else self.names[column]] = (
-                self.rows.column(column)
-            )
-            for row, cell in enumerate(cells):
-                if "total" in cell.casefold() and is_total(cell):
+            cells = self.rows.column(column)
+            found[f"column {column + 1}" if self.names[column] in found else self.names[column]] = cells
+            for row, cell in enumerate(cells if "total" in "".join(cells).casefold() else []):
+                if is_total(cell):
                     raise self._bad(row, cell, "is not at the end of the table. Remove that row, or rename its case")
         return found
 
@@ -149,9 +156,9 @@ class Table:
             values = np.full((len(self.rows), len(columns)), np.nan)
         else:
             values = parsed if columns == list(range(parsed.shape[1])) else parsed[:, columns]
-        unread = np.isnan(values)
+        unread = [place for place, column in enumerate(columns) if self.rows.parsed_column(column) is None]
         places, texts = [], []
-        for row in np.flatnonzero(unread.any(axis=1)).tolist():
+        for row in range(len(self.rows) if unread else 0):
             cells = self.rows.cells(row)
             if len(cells) > width:
                 raise InputError(
@@ -159,7 +166,7 @@ class Table:
                     "Mend that row."
                 )
             cells += [""] * (width - len(cells))
-            for place in np.flatnonzero(unread[row]).tolist():
+            for place in unread:
                 if is_number(cell := cells[columns[place]]):
                     places.append(row * len(columns) + place)
                     texts.append(cell)
@@ -190,8 +197,8 @@ def read_table(path: Path, key: str | None, name: str) -> Source:
         A sample for each row, with the label columns apart; or for each case, if the file is an export of COMSOL.
     """
     if path.suffix.lower() in WORKBOOKS:
-        lines, key = split_sheet(path, key)
-        table = Table.of_lines(path, lines, "")
+        sheet, key = read_sheet(path, key)
+        table = Table.of_sheet(path, sheet)
     elif comsol.is_export(text := read_text(path)):
         table = Table.of_text(path, comsol.without_head(text))
         return comsol.read_export(text, table.numbers(table.filled_columns), key, name)
