@@ -1,6 +1,7 @@
 """The DataModule of snapshots that a user already has."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data import groups as grouping
+from lightning_dlrom.data.description import describe, describe_stored
 from lightning_dlrom.data.failures import Finite
 from lightning_dlrom.data.generated import stored_snapshots
 from lightning_dlrom.data.geometry import Geometry
 from lightning_dlrom.data.idle import Steadied, idle_fields
-from lightning_dlrom.data.layout import matching_axis, sample_axes
+from lightning_dlrom.data.keyed_spaces import end_to_end
+from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.module import SnapshotDataModule
-from lightning_dlrom.data.readers import Source, read
-from lightning_dlrom.data.readers.source import Samples, listed
+from lightning_dlrom.data.pairing import POSITION
+from lightning_dlrom.data.pairs import read_pairs
+from lightning_dlrom.data.readers.source import Samples, Source, end_axes, listed
 from lightning_dlrom.data.sampling import flat, some_of
 from lightning_dlrom.data.sizes import Sizes
 from lightning_dlrom.data.splits import Splits, split_cases, with_enough_calibration
@@ -37,7 +41,7 @@ class ArrayDataModule(SnapshotDataModule):
     """Snapshots from files or arrays, shuffled into splits case by case.
 
     Args:
-        inputs: FILE[:KEY], or an array, with one input for each sample.
+        inputs: FILE[:KEY], a folder or pattern with a file for each case, or an array: one input for each sample.
         outputs: The same for the solutions.
         test_inputs: A test set of your own, in place of a share of the others.
         test_outputs: Its solutions.
@@ -52,6 +56,11 @@ class ArrayDataModule(SnapshotDataModule):
         input_fields: The variables in an input: "one", "axis=K", "interleaved=K", or lengths such as "p=81,u=162".
             By default they are found from the sizes of the values.
         output_fields: The same for an output.
+        pair_by: "position" if row i of the inputs goes with sample i of the outputs, or the column that pairs them. By
+            default a column such as `file` or `case` does, or the values in the files' names, or else position.
+        fill_value: The number that marks points with no value in the outputs, such as 0; nan for none. By default it
+            is found.
+        check_order: Whether to refuse outputs whose order is plainly not that of `mesh`.
     """
 
     def __init__(
@@ -69,45 +78,57 @@ class ArrayDataModule(SnapshotDataModule):
         groups: Any = None,
         input_fields: str | None = None,
         output_fields: str | None = None,
+        pair_by: str | None = None,
+        fill_value: float | None = None,
+        check_order: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.given, self.given_test = (inputs, outputs), (test_inputs, test_outputs)
         self.mesh, self.mass, self.snapshots, self.spaces = mesh, mass, snapshots, spaces
-        self.axes = inputs_axis, outputs_axis
+        self.axes, self.pair_by = (inputs_axis, outputs_axis), pair_by
+        self.fill_value, self.check_order = fill_value, check_order
         self.groups, self.fields = groups, {"input": input_fields, "output": output_fields}
 
     def _load(self) -> Snapshots:
         given, given_test = ([x is not None for x in pair] for pair in (self.given, self.given_test))
         if self.snapshots is not None and not any(given + given_test):
-            return stored_snapshots(Store(Path(self.snapshots)), self)
+            stored = stored_snapshots(Store(Path(self.snapshots)), self)
+            return replace(stored, choices={**describe_stored(stored, self.snapshots), **stored.choices})
         if self.snapshots is not None or not all(given) or any(given_test) != all(given_test):
             raise InputError(
                 "Give both --data.inputs and --data.outputs (and both test files, or neither), or "
                 "else --data.snapshots."
             )
-        geometry = Geometry(self.mesh, self.mass)
-        own, both = self._read(geometry)
+        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_checkpoint_2)
+        # Checkpoints of format 2 were trained on pairs by position.
+        pair_by = POSITION if self._as_checkpoint_2 else self.pair_by
+        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed)
+        masks = self._masks(read.own)
+        own, both = ([m.filled(s) for m, s in zip(masks, pair, strict=True)] for pair in (read.own, read.both))
         finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed)
         own, both = ([finite.among(samples) for samples in pair] for pair in (own, both))
         self._indices = np.flatnonzero(finite.kept)
-        shapes = [samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples) for samples in own]
-        spaces = self.spaces or list(map(geometry.space, own, shapes, (False, True)))
+        spaces = self.spaces or [self._space(geometry, own[0], False), self._space(geometry, own[1], True)]
         rows = [_rows(samples, space) for samples, space in zip(both, spaces, strict=True)]
-        names = [samples.parts[0][0].columns for samples in own]
+        sources = [samples.parts[0][0] for samples in own]
         count, choices = len(own[0]), Choices()
 
         # The inputs' fields come first, since one of them may be the time that the cases are found by.
-        input_rows, input_space = self._with_fields("input", rows[0], spaces[0], names[0], np.arange(count), choices)
+        input_rows, input_space = self._with_fields("input", rows[0], spaces[0], sources[0], np.arange(count), choices)
+        input_rows, input_space = masks[0].applied(input_rows, input_space, choices)
         cases: Indices = np.arange(len(input_rows))
         if not self._as_checkpoint_2:
-            found = grouping.group_rows(self.groups, input_rows, input_space, names[0], rows[1], finite)
+            found = grouping.group_rows(self.groups, input_rows, input_space, sources[0].columns, rows[1], finite)
             found.check_enough(count)
             cases, choices["groups"] = found.cases, found.choice
         splits = self._splits(cases[:count], own_test=len(cases) > count)
         if len(cases) > count:
             splits["test"] = _new_cases(cases, count, self._indices[count:] - finite.n_before_test, choices)
-        output_rows, output_space = self._with_fields("output", rows[1], spaces[1], names[1], splits["train"], choices)
+        output_rows, output_space = self._with_fields(
+            "output", rows[1], spaces[1], sources[1], splits["train"], choices
+        )
+        output_rows, output_space = masks[1].applied(output_rows, output_space, choices)
         if not self.spaces:
             # Users see samples in the shape that they gave.
             input_space, output_space = (
@@ -118,39 +139,45 @@ class ArrayDataModule(SnapshotDataModule):
             Side(input_rows, input_space, splits),
             Side(output_rows, output_space, splits),
             n_parameters=input_space.size if input_space.element == "parameters" else None,
-            origin={"backend": "files", "seed": self.seed, "n_before_test": finite.n_before_test},
+            origin={
+                "backend": "files",
+                "seed": self.seed,
+                "n_before_test": finite.n_before_test,
+                "input_columns": sources[0].columns,
+                "inputs_in_columns": own[0].parts[0][1] > end_axes(replace(sources[0], axis=None))[0],
+            },
             groups=cases if cases.max() + 1 < len(cases) else None,
             own_test=len(cases) > count,
-            choices=choices,
+            choices={**describe(read, input_space, output_space, self._norm), **choices},
         )
         return finite.noted_in(snapshots)
 
-    def _read(self, geometry: Geometry) -> tuple[list[Samples], list[Samples]]:
-        """The inputs and outputs: first without the user's own test, and then with it at their end."""
-        sources = [read(x, role) for x, role in zip(self.given, ("the inputs", "the outputs"), strict=True)]
-        tests = [
-            read(x, f"the test {role}")
-            for x, role in zip(self.given_test, ("inputs", "outputs"), strict=True)
-            if x is not None
-        ]
-        chosen = [_implied_axis(*pair) for pair in zip(sources, tests, strict=False)] or [None, None]
-        chosen = [implied if axis is None else axis for axis, implied in zip(self.axes, chosen, strict=True)]
-        axes = sample_axes(sources[0], sources[1], (chosen[0], chosen[1]), geometry.sizes)
+    @property
+    def _norm(self) -> str | None:
+        """What the user gave for the norm, as a phrase."""
+        if self.spaces:
+            return "the space that you gave"
+        if self.mass is not None:
+            return f"the matrix {self.mass if isinstance(self.mass, str | Path) else 'that you gave'}"
+        return None if self.mesh is None else f"the mass matrix of {self.mesh}"
 
-        own = [Samples([(source, axis)]) for source, axis in zip(sources, axes, strict=True)]
-        both = [
-            Samples([*s.parts, (t, matching_axis(t, s.shape, s.parts[0][1]))]) for s, t in zip(own, tests, strict=False)
-        ] or own
-        if len(both[0]) != len(both[1]):
-            raise InputError(
-                f"The counts of samples differ: {tests[0].name} has {len(both[0]) - len(own[0])} and "
-                f"{tests[1].name} has "
-                f"{len(both[1]) - len(own[1])}. Give one output for each input."
-            )
-        return own, both
+    def _masks(self, own: list[Samples]) -> list[Mask]:
+        """The points that hold no value, in the inputs and in the outputs."""
+        # Checkpoints of format 2 took fill values for data, and their sets held no NaN.
+        fill = np.nan if self._as_checkpoint_2 else self.fill_value
+        none_anywhere = fill is not None and np.isnan(fill)
+        return [Mask.of(own[0], False, fill if none_anywhere else None), Mask.of(own[1], True, fill)]
+
+    def _space(self, geometry: Geometry, samples: Samples, is_output: bool) -> Space:
+        """The space that the files, the mesh and the shape of a sample give."""
+        if samples.parts[0][0].variables:
+            return end_to_end(samples, partial(self._space, geometry, is_output=is_output))
+        return geometry.space(
+            samples, samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples), is_output
+        )
 
     def _with_fields(
-        self, role: str, rows: Rows, space: Space, names: list[str] | None, measured: Indices, choices: Choices
+        self, role: str, rows: Rows, space: Space, source: Source, measured: Indices, choices: Choices
     ) -> tuple[Rows, Space]:
         """The "input" or "output" rows, and their space with a field for each variable that `measured` rows show."""
         statement, option = self.fields[role], f"--data.{role}_fields"
@@ -158,8 +185,10 @@ class ArrayDataModule(SnapshotDataModule):
             return rows, space
         sample = flat(rows, some_of(measured, space.size))
         sizes = Sizes.of(sample)
-        if statement is None:
-            space, reason = find_fields(space, sizes, names, is_output=role == "output")
+        if statement is None and source.variables:
+            reason = "by your keys"
+        elif statement is None:
+            space, reason = find_fields(space, sizes, source.columns, is_output=role == "output")
         else:
             space, reason = stated_fields(space, statement, option), "as you stated"
         if idle := idle_fields(space, sizes, sample):
@@ -210,14 +239,6 @@ def _new_cases(cases: Indices, count: int, numbers: Indices, choices: Choices) -
         reason = f"the training files hold the cases of test sample {listed(numbers[shared])} too"
         choices["test samples left out"] = Choice(int(shared.sum()), reason, grouping.OPTION)
     return test[~shared]
-
-
-def _implied_axis(source: Source, test: Source) -> int | None:
-    """The sample axis, if it is the only one along which the test array differs."""
-    if source.axis is not None or len(source.shape) != len(test.shape):
-        return None
-    differing = [axis for axis, (a, b) in enumerate(zip(source.shape, test.shape, strict=True)) if a != b]
-    return differing[0] if len(differing) == 1 and differing[0] in (0, len(source.shape) - 1) else None
 
 
 def _rows(samples: Samples, space: Space) -> Rows:

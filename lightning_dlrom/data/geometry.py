@@ -1,6 +1,5 @@
 """The space that a sample lies in, from the mesh or mass matrix that a user gave, or else from its shape."""
 
-import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -23,8 +22,6 @@ from lightning_dlrom.spaces.matching import renumbering
 from lightning_dlrom.spaces.mesh import Mesh
 from lightning_dlrom.spaces.meshes import holds, tiled
 from lightning_dlrom.spaces.on_mesh import scalar_space
-
-log = logging.getLogger(__name__)
 
 # A first or last axis this short holds channels, whatever their sizes. Longer ones are measured later.
 SURE_CHANNELS = 4
@@ -140,8 +137,6 @@ class Geometry:
                 f"{self.mass_name} has {self.mass.shape[0]} rows, but samples of {samples.name} have shape {shape}. "
                 "Give the mass matrix of the outputs' space."
             )
-        if space is None and is_output:
-            log.info("No mesh or mass matrix was given, so norms use uniform weights (see --data.mesh, --data.mass).")
         return space or _guessed(samples, shape, is_output)
 
 

@@ -1,21 +1,21 @@
 """What users' arrays leave unsaid: which axis counts the samples."""
 
+from itertools import product
+
 import numpy as np
 
-from lightning_dlrom.data.readers.source import Source, solid
+from lightning_dlrom.data.readers.source import Source, end_axes, solid, some
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.spaces.meshes import holds
 
 
 def _axes(source: Source, chosen: int | None) -> list[int]:
-    """The axes that could count a source's samples: the first or the last."""
+    """The axes that could count a source's samples."""
     dimensions = len(source.shape)
     if chosen is not None and not -dimensions <= chosen < dimensions:
         raise InputError(f"{source.name} has {dimensions} axes, so its sample axis cannot be {chosen}.")
-    if (known := source.axis if chosen is None else chosen) is not None:
-        return [known % dimensions]
-    return [axis for axis in sorted({0, dimensions - 1}) if source.shape[axis] > 1] or [0]
+    return end_axes(source) if chosen is None else [chosen % dimensions]
 
 
 def sample_axes(
@@ -28,35 +28,70 @@ def sample_axes(
         outputs: The outputs.
         chosen: The axes that the user gave, if any.
         dofs: Sizes that the mesh or mass matrix allows for an output, if there is one.
+
+    Returns:
+        The two axes. If there is no choice they may differ in length, since names may yet pair the samples.
     """
-    pairs = [
-        (a, b)
-        for a in _axes(inputs, chosen[0])
-        for b in _axes(outputs, chosen[1])
-        if inputs.shape[a] == outputs.shape[b]
-    ]
-    shapes = f"{inputs.name} has shape {inputs.shape} and {outputs.name} has shape {outputs.shape}"
+    candidates = list(product(_axes(inputs, chosen[0]), _axes(outputs, chosen[1])))
+    if len(candidates) == 1:
+        return candidates[0]
+    pairs = [(a, b) for a, b in candidates if inputs.shape[a] == outputs.shape[b]]
     if not pairs:
-        raise InputError(f"The counts of samples differ: {shapes}. Give one output for each input.")
+        raise counts_differ(inputs, outputs)
     fitting = [
         (a, b) for a, b in pairs if any(holds(outputs.shape[:b] + outputs.shape[b + 1 :], size) for size in dofs)
     ]
     pairs = fitting or pairs
     counts = {inputs.shape[a] for a, _ in pairs}
     # Two arrays of one shape match both ways. Samples come first by convention, unless the values say otherwise.
-    if len(pairs) == len(counts) == 2 and pairs[0] == (0, 0) and not all(map(_in_columns, (inputs, outputs))):
-        return 0, 0
+    if len(pairs) == len(counts) == 2 and pairs[0] == candidates[0] and not all(map(_in_columns, (inputs, outputs))):
+        return pairs[0]
     if len(pairs) > 1:
-        raise InputError(
-            f"The sample axis is ambiguous: {shapes}. Settle it with --data.inputs_axis and --data.outputs_axis "
-            "(0 for samples in rows, -1 for samples in columns)."
-        )
+        raise _ambiguous(_shapes(inputs, outputs))
     return pairs[0]
+
+
+def _shapes(inputs: Source, outputs: Source) -> str:
+    return f"{inputs.name} has shape {inputs.shape} and {outputs.name} has shape {outputs.shape}"
+
+
+def _ambiguous(shapes: str) -> InputError:
+    return InputError(
+        f"The sample axis is ambiguous: {shapes}. Settle it with --data.inputs_axis and --data.outputs_axis "
+        "(0 for samples in rows, -1 for samples in columns)."
+    )
+
+
+def counts_differ(inputs: Source, outputs: Source) -> InputError:
+    """The refusal of inputs and outputs that are not equally many, with the axis that would make them so, if any."""
+    remedy = "Give one output for each input."
+    for role, source, other in (("inputs", inputs, outputs), ("outputs", outputs, inputs)):
+        counts = {other.shape[axis] for axis in end_axes(other)}
+        inner = [axis for axis, n in enumerate(source.shape) if n in counts and axis not in end_axes(source)]
+        if source.cases is not None:
+            remedy = f"The cases are {some(source.cases)}. Give one for each row, or name them in a column `file`."
+        elif inner and source.axis is None:
+            remedy = f"If axis {inner[0]} of {source.name} counts the samples, pass --data.{role}_axis {inner[0]}."
+    return InputError(f"The counts of samples differ: {_shapes(inputs, outputs)}. {remedy}")
+
+
+def facing(source: Source, other: Source, chosen: int | None) -> Source:
+    """A source of several keys as it is, or turned, whichever has the chosen sample axis or the other's count."""
+    if source.turned is None:
+        return source
+    if chosen is not None:
+        return source.turned if chosen else source
+    counts = {other.shape[axis] for axis in end_axes(other)}
+    first, last = source.shape[0] in counts, source.turned.shape[1] in counts
+    if first and last and source.shape[0] == source.turned.shape[1]:
+        raise _ambiguous(f"the arrays of {source.name} are square")
+    return source.turned if last and not first else source
 
 
 def matching_axis(source: Source, shape: tuple[int, ...], preferred: int) -> int:
     """The sample axis of a source whose samples should have a known shape."""
-    axes = sorted({0, len(source.shape) - 1} if source.axis is None else {source.axis}, key=lambda a: a != preferred)
+    ends = {0, *end_axes(source), len(source.shape) - 1} if source.axis is None else {source.axis}
+    axes = sorted(ends, key=lambda axis: (axis != preferred, axis))
     return next((a for a in axes if solid(source.shape[:a] + source.shape[a + 1 :]) == solid(shape)), axes[0])
 
 
@@ -70,6 +105,6 @@ def roughness(rows: Array) -> float:
 
 def _in_columns(source: Source) -> bool:
     """Whether the values run smoothly along the first axis and jump along the last, as columns of fields do."""
-    corner = np.asarray(source.array[tuple(slice(64) for _ in source.shape)], float)
+    corner = np.atleast_1d(np.squeeze(source.array[tuple(slice(64) for _ in source.shape)])).astype(float)
     first, last = (roughness(np.moveaxis(corner, axis, 0).reshape(corner.shape[axis], -1)) for axis in (0, -1))
     return first < 0.25 and last > 0.6

@@ -1,7 +1,9 @@
 """Atomic writes and format versions."""
 
+import errno
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +15,10 @@ from lightning_dlrom.errors import DLROMError, StorageError
 
 # Hexadecimal digits that keep apart the partial files of processes that write one path.
 _TAG_LENGTH = 8
+# As much of a library's message as fits in two lines.
+_CAUSE_LENGTH = 160
+# Errors of the system that say nothing of what a file holds.
+_ABOUT_ACCESS = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.EISDIR, errno.EMFILE, errno.EAGAIN)
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
-    """Turn whatever a library raises on a missing or damaged file into one clear error."""
+    """Turn whatever a library raises on a file that it cannot read into one short error that names the cause."""
     if not path.exists():
         raise StorageError(f"{path} does not exist. Check the path.")
     try:
@@ -79,8 +85,25 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
     except DLROMError:
         raise
     except Exception as error:
-        cause = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise StorageError(f"Cannot read {path}: it is damaged or of another kind ({cause}). {remedy}") from error
+        raise StorageError(f"Cannot read {path}: {_why_unreadable(path, error, remedy)}") from error
+
+
+def _why_unreadable(path: Path, error: Exception, remedy: str) -> str:
+    """The cause and its remedy. A file is called damaged only if nothing else explains the error."""
+    cause = str(error).partition("\n")[0][:_CAUSE_LENGTH] or type(error).__name__
+    if isinstance(error, MemoryError):
+        return "it does not fit in memory. Save it as .npy or .h5, which are read a part at a time."
+    if isinstance(error, ImportError):
+        return f"a library that it needs is missing ({cause}). Install that."
+    if isinstance(error, OSError) and error.errno in _ABOUT_ACCESS:
+        return f"{os.strerror(error.errno).lower()}. Check {error.filename or 'the path'}."
+    if isinstance(error, NotImplementedError) or re.search(r"plugin|filter.*(not registered|undefined)", cause.lower()):
+        return (
+            f"it is stored in a way that the library here does not read ({cause}). Save it again with default settings."
+        )
+    if path.is_file() and not path.stat().st_size:
+        return f"it is empty. {remedy}"
+    return f"it is damaged or of another kind ({cause}). {remedy}"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,6 +2,8 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +33,26 @@ def write_tree(path: Path, kind: Format, tree: dict[str, Any]) -> None:
         partial.write_bytes(image.getbuffer())
 
 
-def read_tree(path: Path, kind: Format, remedy: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
-    """Read what `write_tree` stored, or only those of the given keys that it has."""
+@contextmanager
+def opened_to_read(path: Path) -> Iterator[Any]:
+    """An `h5py.File` to read from, whoever else has it open."""
     import h5py
 
-    with reading(path, remedy), h5py.File(path, "r", locking=False) as file:
+    with ExitStack() as stack:
+        file = None
+        # No lock is taken, since clusters' file systems may have none. But if this process has the file open already,
+        # HDF5 opens it again only with the same settings.
+        for locking in (False, None):
+            with suppress(OSError):
+                file = h5py.File(path, "r", locking=locking)
+                break
+        # HDF5 refuses by name a file that another process has marked as being written.
+        yield stack.enter_context(file or h5py.File(stack.enter_context(path.open("rb")), "r"))
+
+
+def read_tree(path: Path, kind: Format, remedy: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """Read what `write_tree` stored, or only those of the given keys that it has."""
+    with reading(path, remedy), opened_to_read(path) as file:
         kind.check(file.attrs, path)
         tree = json.loads(file["tree"][()])
 

@@ -1,43 +1,118 @@
-"""Which library reads which file."""
+"""From the text FILE:KEY, or from an array in memory, to a source."""
 
+import glob
 import os
-import pickle
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
-import torch
 
-from lightning_dlrom.data.readers.meshes import read_vtu_folder, read_xdmf
-from lightning_dlrom.data.readers.source import Source, choose_key
+from lightning_dlrom.data.readers.cases import stack_meshes, stack_tables
+from lightning_dlrom.data.readers.containers import CONTAINERS, as_array
+from lightning_dlrom.data.readers.folders import Kinds, find_cases
+from lightning_dlrom.data.readers.keyed import REMEDY, find, opened, read_variables, sliced
+from lightning_dlrom.data.readers.keys import split_cut, split_key
+from lightning_dlrom.data.readers.lazy import Index
+from lightning_dlrom.data.readers.meshes import MESH_SUFFIXES, read_checkpoint, read_mesh_file
+from lightning_dlrom.data.readers.source import Source
 from lightning_dlrom.data.readers.tables import read_table
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage import reading
 
-
-def split_key(spec: str | Path) -> tuple[Path, str | None]:
-    """FILE and KEY of "FILE[:KEY]". Either may hold colons."""
-    text = os.fspath(spec)
-    cuts = [len(text), *(i for i, letter in enumerate(text) if letter == ":")]
-    cut = next((i for i in cuts if i and Path(text[:i]).expanduser().exists()), cuts[-1])
-    return Path(text[:cut]).expanduser(), text[cut + 1 :] or None
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods")
+KINDS = Kinds(dict.fromkeys((*CONTAINERS, *TABLE_SUFFIXES, *MESH_SUFFIXES)), MESH_SUFFIXES)
 
 
-def read(given: Any, role: str) -> Source:
-    """A source from "FILE[:KEY]", or from an array or tensor in memory that messages call `role`."""
+def read(given: Any, role: str, like: Source | None = None) -> Source:
+    """A source from files, or from memory.
+
+    Args:
+        given: "FILE[:KEY]", where FILE may be a folder or a pattern with a file for each case; or an array, a tensor
+            or a pandas DataFrame.
+        role: What messages call an array in memory.
+        like: A source whose mesh a mesh file must have.
+
+    Returns:
+        The source. Its array may still be on disk.
+    """
     if not isinstance(given, str | Path):
-        return Source(_as_array(given), role)
-    path, key = split_key(given)
-    reader = read_vtu_folder if path.is_dir() else READERS.get(path.suffix.lower())
-    with reading(path, "If it was cut short, copy or write it again."):
-        if reader is None:
-            raise InputError(
-                f"{path} is of no known kind. Give a folder of .vtu files, or one of: {', '.join(READERS)}."
-            )
-        return reader(path, key, os.fspath(given))
+        return _in_memory(given, role)
+    (path, key), name = split_key(given), os.fspath(given)
+    like = like if like is not None and like.space is not None else None
+    if not path.is_dir() and (path.exists() or not glob.has_magic(str(path))):
+        return _read_files([path], None, key, name, like)
+    found = find_cases(str(path), KINDS)
+    paths = [Path(found.root + case) for case in found.names]
+    source = _read_files(paths, found.names if len(paths) > 1 else None, key, name, like)
+    return replace(source, notes=found.notes + source.notes)
+
+
+def _in_memory(given: Any, role: str) -> Source:
+    # Whoever has a dataset has imported h5py, which must not be imported for nothing.
+    if "h5py" in sys.modules and isinstance(given, sys.modules["h5py"].Dataset):
+        from lightning_dlrom.data.readers.hdf5 import with_fills_as_nan
+
+        return Source(with_fills_as_nan(given), role)
+    columns = list(getattr(given, "columns", ()))
+    if columns and all(isinstance(column, str) for column in columns):
+        return Source(as_array(given), role, 0, columns=columns, table=True)
+    return Source(as_array(given), role)
+
+
+def _read_files(paths: list[Path], cases: list[str] | None, key: str | None, name: str, like: Source | None) -> Source:
+    """One file, or with the names of `cases` one for each."""
+    suffix = paths[0].suffix.lower()
+    with reading(paths[0], REMEDY):
+        if suffix not in KINDS.known:
+            raise InputError(f"{paths[0]} is of no known kind. Give one of: {' '.join(KINDS.known)}.")
+        is_container = suffix in CONTAINERS and not _is_checkpoint(paths[0])
+    if is_container:
+        return read_variables(paths, cases, key, name)
+    # Brackets without a colon may belong to the name of a column, as in u[0].
+    key, cut = (key, None) if suffix in TABLE_SUFFIXES and ":" not in (key or "") else split_cut(key)
+    if cases is None:
+        return sliced(_read_one(key, name, paths[0], like), cut)
+    return _read_cases(paths, cases, key, cut, name, like)
+
+
+def _read_cases(
+    paths: list[Path], cases: list[str], key: str | None, cut: Index | None, name: str, like: Source | None
+) -> Source:
+    read_one = partial(_read_one, key, None)
+    first = read_one(paths[0], like)
+    if first.space is not None:
+        return stack_meshes(paths, cases, first, read_one, cut, name)
+    wanted = first.columns if key else None
+    if wanted and first.shape[0] > 1:
+        # The other columns are read too if they can be, since coordinates show the order of the rows.
+        with suppress(InputError):
+            whole = _read_one(None, None, paths[0], None)
+            if set(wanted) < set(whole.columns or []):
+                first, read_one = whole, partial(_read_one, None, None)
+    return sliced(replace(stack_tables(paths, first, read_one, wanted, name), cases=cases), cut)
+
+
+def _read_one(key: str | None, name: str | None, path: Path, like: Source | None) -> Source:
+    """A table, a mesh file or a Firedrake checkpoint."""
+    suffix, name = path.suffix.lower(), name or str(path)
+    with reading(path, REMEDY):
+        if suffix in MESH_SUFFIXES:
+            return read_mesh_file(path, key, name, like)
+        return read_table(path, key, name) if suffix in TABLE_SUFFIXES else read_checkpoint(path, key, name)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    if CONTAINERS[path.suffix.lower()] is not CONTAINERS[".h5"]:
+        return False
+    from lightning_dlrom.data.readers.hdf5 import is_firedrake_checkpoint
+
+    return is_firedrake_checkpoint(path)
 
 
 def read_matrix(given: Any) -> sp.csr_array:
@@ -50,71 +125,10 @@ def read_matrix(given: Any) -> sp.csr_array:
             elif path.suffix == ".npz" and key is None and "format" in np.load(path):
                 given = sp.load_npz(path)
             elif path.suffix == ".mat":
-                from lightning_dlrom.data.readers.hdf5 import matlab_matrix
-
-                given = matlab_matrix(path, key)
+                with opened(path) as contents:
+                    matrix = contents.get(find(path, contents, key).members[0])
+                given = matrix if sp.issparse(matrix) else given
     if not sp.issparse(given):
         dense = np.squeeze(read(given, "the mass matrix").array[...])
         given = sp.diags_array(dense.astype(float)) if dense.ndim == 1 else dense
     return sp.csr_array(given, dtype=np.float64)
-
-
-def _as_array(value: Any) -> Any:
-    import h5py
-
-    if isinstance(value, torch.Tensor):
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-    if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-        value = [_as_array(item) for item in value]
-    try:
-        return value if isinstance(value, h5py.Dataset) else np.asarray(value)
-    except ValueError as error:
-        raise InputError("The samples differ in shape. Put them all on one mesh.") from error
-
-
-def _npy(path: Path, key: str | None, name: str) -> Source:
-    if key is not None:
-        raise InputError(f"{path} holds one array and has no keys. Leave out ':{key}'.")
-    return Source(np.load(path, mmap_mode="r", allow_pickle=False), name)
-
-
-def _npz(path: Path, key: str | None, name: str) -> Source:
-    with np.load(path, allow_pickle=False) as file:
-        return Source(file[choose_key(path, key, file.files)], name)
-
-
-def _hdf5(path: Path, key: str | None, name: str) -> Source:
-    from lightning_dlrom.data.readers import hdf5
-
-    return (hdf5.read_matlab if path.suffix.lower() == ".mat" else hdf5.read_hdf5)(path, key, name)
-
-
-def _leaves(content: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(content, tuple):
-        content = dict(enumerate(content))
-    if isinstance(content, Mapping):
-        for key, value in content.items():
-            yield from _leaves(value, f"{prefix}/{key}" if prefix else str(key))
-    else:
-        yield prefix, content
-
-
-def _torch(path: Path, key: str | None, name: str) -> Source:
-    try:
-        leaves = dict(_leaves(torch.load(path, map_location="cpu", weights_only=True)))
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path} is damaged, or holds Python objects besides tensors; those are never loaded, since they "
-            "can run code. Save a tensor, or a dict of tensors."
-        ) from error
-    return Source(_as_array(leaves[choose_key(path, key, leaves)]), name)
-
-
-READERS: dict[str, Callable[[Path, str | None, str], Source]] = {
-    ".npy": _npy,
-    ".npz": _npz,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".mat"), _hdf5),
-    **dict.fromkeys((".pt", ".pth"), _torch),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods"), read_table),
-    **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
-}

@@ -18,6 +18,7 @@ from lightning_dlrom.problems.lazy import INSTALL, has_firedrake
 from lightning_dlrom.snapshots import IN_MEMORY_BYTES
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.spaces.formats import FAMILIES, read_steps
+from lightning_dlrom.storage.hdf5 import opened_to_read
 
 MESH_SUFFIXES = tuple(FAMILIES)
 
@@ -70,28 +71,10 @@ def _on_disk(rows: Iterator[Array], length: int) -> Array:
         ) from error
 
 
-def read_vtu_folder(folder: Path, key: str | None, name: str) -> Source:
-    """One snapshot from each .vtu file, in the order of the numbers in their names."""
-    paths = [path for path in folder.iterdir() if path.suffix.lower() == ".vtu" and not path.name.startswith(".")]
-    paths.sort(key=lambda path: [int(t) if i % 2 else t for i, t in enumerate(re.split(r"(\d+)", path.name))])
-    if not paths:
-        raise InputError(
-            f"The folder {folder} holds no .vtu files. For a set that `generate` made, use --data.snapshots."
-        )
-    first = read_mesh_file(paths[0], key, str(paths[0]))
-    rows = stacked(read_mesh_file(path, key, name, first).array[0].ravel() for path in paths)
-    return Source(rows.reshape(-1, *first.shape[1:]), name, 0, first.space, notes=first.notes)
-
-
-read_xdmf = read_mesh_file
-
-
 def read_checkpoint(path: Path, key: str | None, name: str) -> Source:
     """One snapshot from each index of a function in a Firedrake CheckpointFile."""
     if not has_firedrake():
         raise InputError(f"{path} is a Firedrake checkpoint, which only Firedrake can read. {INSTALL}.")
-    import h5py
-
     from lightning_dlrom.problems.firedrake.checkpoints import load_series
 
     owners: dict[str, str] = {}
@@ -100,7 +83,7 @@ def read_checkpoint(path: Path, key: str | None, name: str) -> Source:
         if found := re.search(r"firedrake_(?:mixed_)?meshes/([^/]+)/.*firedrake_(?:mixed_)?functions/([^/]+)$", place):
             owners[found[2]] = found[1]
 
-    with h5py.File(path, "r", locking=False) as file:
+    with opened_to_read(path) as file:
         file.visititems(visit)
     function = choose_key(path, key, (name for name in owners if not name.endswith("_coordinates")))
     with LocalWorkers(1).start() as worker:

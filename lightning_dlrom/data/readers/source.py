@@ -1,12 +1,13 @@
 """An array that a user gave, before and after its sample axis is known."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lightning_dlrom.data.readers.lazy import along, as_run, check_numeric
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import BLOCK_VALUES
 from lightning_dlrom.spaces import Array, Indices, Space
@@ -16,6 +17,8 @@ MAX_DOFS = 10**8
 MAX_VALUES = 10**12
 # As many sample numbers as fit in a line of a message.
 MAX_LISTED = 10
+# As many letters of names as fit in two lines.
+MAX_LETTERS = 160
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Source:
         labels: The columns that name samples and hold no data: for each header, the text in every row.
         notes: What the reader left out or decided, each as a short phrase that the run prints.
         doubtful_header: Whether the first row, which `array` holds, could as well be pandas' column numbers.
+        cases: The name of each sample's file or group, if each has its own.
+        variables: If the key listed several, the source of each. A sample has theirs end to end.
+        turned: The same variables with their last axes counting the samples, if those agree too.
     """
 
     array: Any
@@ -43,13 +49,13 @@ class Source:
     labels: dict[str, list[str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     doubtful_header: bool = False
+    cases: list[str] | None = None
+    variables: dict[str, "Source"] = field(default_factory=dict)
+    turned: "Source | None" = None
 
     def __post_init__(self) -> None:
-        dtype, shape = np.dtype(self.array.dtype), self.shape
-        if dtype.kind == "c" or set(dtype.names or ()) in ({"real", "imag"}, {"r", "i"}):
-            raise InputError(f"{self.name} is complex. Stack its real and imaginary parts as two channels.")
-        if dtype.kind not in "fiub":
-            raise InputError(f"{self.name} holds {dtype}, not numbers. Save one numeric array with a sample axis.")
+        check_numeric(self.array.dtype, self.name)
+        shape = self.shape
         if not shape or not math.prod(shape):
             raise InputError(f"{self.name} has shape {shape}, which holds no samples. Check the file and its key.")
         if math.prod(shape) > MAX_VALUES:
@@ -63,6 +69,16 @@ class Source:
         return tuple(int(length) for length in self.array.shape)
 
 
+def end_axes(source: Source) -> list[int]:
+    """The axes that could count a source's samples: the first that is longer than 1, and the last."""
+    if source.axis is not None:
+        return [source.axis % len(source.shape)]
+    if source.labels:
+        return [0]
+    long = [axis for axis, length in enumerate(source.shape) if length > 1]
+    return sorted({long[0], len(source.shape) - 1} & set(long)) if long else [0]
+
+
 def choose_key(file: object, key: str | None, keys: Iterable[str]) -> str:
     """The key asked for, or the only one."""
     present = sorted(keys)
@@ -71,7 +87,7 @@ def choose_key(file: object, key: str | None, keys: Iterable[str]) -> str:
     if key is not None and key.lstrip("/") in present:
         return key.lstrip("/")
     problem = f"holds {len(present)} arrays" if key is None else f"has no key {key!r}"
-    raise InputError(f"{file} {problem}. Name one as FILE:KEY; the keys are: {', '.join(present) or 'none'}.")
+    raise InputError(f"{file} {problem}. Name one as FILE:KEY; the keys are: {some(present, MAX_LETTERS) or 'none'}.")
 
 
 class Samples:
@@ -102,15 +118,22 @@ class Samples:
         return int(self.starts[-1])
 
     def __getitem__(self, indices: Indices) -> Array:
-        rows = np.empty((len(indices), math.prod(self.shape)))
+        blocks = []
         for (source, axis), start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
             here = (indices >= start) & (indices < stop)
             if here.any():
                 try:
-                    block = source.array[(slice(None),) * axis + (indices[here] - start,)]
+                    block = source.array[along(axis, as_run(indices[here] - start))]
                 except OSError as error:
                     raise InputError(f"Cannot read {source.name}: it is damaged ({error}). Write it again.") from error
-                rows[here] = np.moveaxis(block, axis, 0).reshape(int(here.sum()), -1)
+                # A copy is made only of what is not yet float64 in C order, or belongs to someone else.
+                block = np.require(np.moveaxis(block, axis, 0) if axis else block, np.float64, "COWE")
+                blocks.append((here, block.reshape(len(block), -1)))
+        if len(blocks) == 1:
+            return blocks[0][1]
+        rows = np.empty((len(indices), math.prod(self.shape)))
+        for here, block in blocks:
+            rows[here] = block
         return rows
 
     def blocks(self) -> Iterable[Indices]:
@@ -150,6 +173,17 @@ def listed(numbers: Indices) -> str:
     """The first numbers of a list, for a message."""
     rest = len(numbers) - MAX_LISTED
     return ", ".join(map(str, numbers[:MAX_LISTED])) + (f" and {rest} more" if rest > 0 else "")
+
+
+def some(names: Sequence[object], letters: int = MAX_LETTERS // 3) -> str:
+    """The first names of a list that fit in so many letters, for a message.
+
+    >>> some(["alpha", "beta", "gamma"], 12)
+    'alpha, beta and 1 more'
+    """
+    texts = [str(name)[:MAX_LETTERS] for name in names[:letters]]
+    count = max(1, int((np.cumsum([len(text) + 2 for text in texts]) - 2 <= letters).sum()))
+    return ", ".join(texts[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
 
 
 def solid(shape: tuple[int, ...]) -> tuple[int, ...]:

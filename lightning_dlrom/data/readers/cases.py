@@ -1,0 +1,126 @@
+"""One mesh file or one table for each case, each read once, since that is slow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lightning_dlrom.data.readers.keyed import joined, sliced
+from lightning_dlrom.data.readers.lazy import ALL, Index, check_shape
+from lightning_dlrom.data.readers.meshes import stacked
+from lightning_dlrom.data.readers.source import Source, some
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces.space import sorted_order
+
+# Coordinates and the variables of a flow take about as many columns. A wider table without names is a grid.
+MAX_VARIABLES = 10
+# Each file may add a remark of its own, and a run prints only a few lines.
+MAX_NOTES = 3
+
+ReadOne = Callable[[Path, Source | None], Source]
+"""Reads a file. It is given the first case, whose mesh need not be built again."""
+
+
+def stack_meshes(
+    paths: list[Path], cases: list[str], first: Source, read_one: ReadOne, cut: Index | None, name: str
+) -> Source:
+    """The cases of files that hold a mesh. A file with several steps is a trajectory.
+
+    Args:
+        paths: The files.
+        cases: Their names.
+        first: What the first of them holds.
+        read_one: Reads another.
+        cut: A slice of the cases and then of the steps.
+        name: What messages call the result.
+    """
+    mesh = first.space
+    assert mesh is not None
+    # Steps are cut before the cases are stacked, so that runs of unlike length can each give their last.
+    steps = cut[1:] if cut and first.shape[0] > 1 and cut[0] is not ... else None
+    shape = sliced(first, steps).shape
+    notes: dict[str, None] = {}
+
+    def row_of(path: Path) -> Array:
+        source = first if path is paths[0] else read_one(path, first)
+        if source.space is not mesh and (source.space is None or source.space.digest != mesh.digest):
+            raise InputError(f"{path} is on another mesh than {paths[0]}. Interpolate all cases to one mesh.")
+        source = sliced(source, steps)
+        notes.update(dict.fromkeys(source.notes))
+        if source.shape[0] != shape[0]:
+            raise InputError(
+                f"{path} has {source.shape[0]} steps, but {paths[0]} has {shape[0]}. Take the same steps of each with "
+                "a slice, such as :u[:,-1] for the last."
+            )
+        return np.ravel(source.array[...])
+
+    array = stacked(map(row_of, paths)).reshape(len(paths), *shape)
+    if shape[0] == 1:
+        source = Source(array[:, 0], name, 0, mesh, notes=tuple(notes)[:MAX_NOTES], cases=cases)
+    else:
+        # The space of a trajectory is known already if these are test files.
+        over_time = mesh if mesh.shape == shape else mesh.over(np.arange(shape[0], dtype=float))
+        source = Source(array, name, 0, over_time, notes=tuple(notes)[:MAX_NOTES], cases=cases)
+    return sliced(source, cut[:1] if cut and steps is not None else cut)
+
+
+def stack_tables(paths: list[Path], first: Source, read_one: ReadOne, wanted: list[str] | None, name: str) -> Source:
+    """The cases of tables: each is one row of parameters, or has a row for each point.
+
+    Args:
+        paths: The files.
+        first: What the first of them holds.
+        read_one: Reads another.
+        wanted: The columns that the user named. Without them, those that only give the points are left out.
+        name: What messages call the result.
+    """
+    array = np.empty((len(paths), *first.shape))
+    for number, path in enumerate(paths):
+        source = read_one(path, first) if number else first
+        check_shape(source.shape, path, first.shape, paths[0])
+        if sorted(source.columns or []) != sorted(first.columns or []):
+            raise InputError(f"{path} has other columns than {paths[0]}. Name those that all have, as FOLDER:a,b.")
+        order = [source.columns.index(column) for column in first.columns] if source.columns and first.columns else ALL
+        array[number] = source.array[:, order]
+    if len(array[0]) == 1:
+        return Source(array[:, 0], name, 0, columns=first.columns, table=True, notes=first.notes)
+    return _by_points(array, first.columns, wanted, name, first.notes)
+
+
+def _by_points(
+    array: Array, columns: list[str] | None, wanted: list[str] | None, name: str, notes: tuple[str, ...]
+) -> Source:
+    """The variables in tables that have a row for each point, all in the first table's order of points."""
+    names = columns or [f"column {i + 1}" for i in range(array.shape[2])]
+    is_grid = len(names) > MAX_VARIABLES and not any(column[:1].isalpha() for column in columns or [])
+    others = [i for i, column in enumerate(names) if column not in (wanted or [])]
+    coordinates = [] if is_grid else _coordinates(array, others)
+    kept = [names.index(column) for column in wanted] if wanted else [i for i in others if i not in coordinates]
+    if is_grid and not wanted:
+        return Source(array, name, 0, notes=notes)
+
+    points = array[:, :, coordinates]
+    if len(moved := np.flatnonzero((points != points[0]).any(axis=(1, 2)))):
+        for number in moved:
+            array[number, sorted_order(points[0])] = array[number, sorted_order(points[number])]
+        notes += (f"put the rows of {len(moved)} files in the order of the first file's points",)
+    if coordinates and not wanted:
+        notes += (f"left out {some([names[i] for i in coordinates])}, the same in every case",)
+    if len(kept) > MAX_VARIABLES:
+        return Source(array[:, :, kept], name, 0, notes=notes)
+    variables = {names[i]: Source(array[:, :, i], name, 0) for i in kept}
+    return replace(joined(variables, name) if len(kept) > 1 else variables[names[kept[0]]], notes=notes, turned=None)
+
+
+def _coordinates(array: Array, columns: list[int]) -> list[int]:
+    """Those of some columns that place the rows: every case has the same values in them, and no two rows do."""
+    same = [i for i in columns if (array[:, :, i] == array[0, :, i]).all()]
+    in_any_order = (i for i in columns if all(np.array_equal(np.sort(a[:, i]), np.sort(array[0, :, i])) for a in array))
+    for found in (same, in_any_order):
+        places = list(found)
+        if 0 < len(places) < array.shape[2] and len(np.unique(array[0][:, places], axis=0)) == array.shape[1]:
+            return places
+    # Points may repeat, as those of a discontinuous field do.
+    return same if len(same) < array.shape[2] else []
