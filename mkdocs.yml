@@ -6,6 +6,7 @@ nav:
   - Getting started: index.md
   - New PDEs: new-pde.md
   - Your own data: own-data.md
+  - Mesh files: meshes.md
   - Choosing n: choosing-n.md
   - Models and training: models.md
   - Extending: extending.md

@@ -108,10 +108,12 @@ def is_misplaced(values: Array, nodes: Array) -> bool:
         values: A row for each node, and a column for each sample.
         nodes: The position of each node.
     """
-    moves = values - values.mean(axis=1, keepdims=True)
-    spread = moves.std(axis=1)
-    # Dirichlet nodes, far tails and nodes that are NaN show nothing.
-    varies = spread > 10.0**-DECIMALS * np.nan_to_num(spread).max()
+    # Every sample gets the same weight, so that a solve that blew up does not decide.
+    moves = np.nan_to_num(values - np.median(values, axis=1, keepdims=True))
+    moves /= np.linalg.norm(moves, axis=0).clip(np.finfo(float).tiny)
+    spread = np.linalg.norm(moves, axis=1)
+    # Dirichlet nodes, far tails and masked nodes show nothing.
+    varies = spread > 10.0**-DECIMALS * spread.max()
     if varies.sum() < MIN_NODES or values.shape[1] < MIN_SAMPLES:
         return False
     moves, neighbours = moves[varies], Neighbours.in_space(nodes[varies])

@@ -43,6 +43,7 @@ SHAPES = {
 _PYRAMIDS = {5: 14, 13: 27, 19: 37}
 _ANY_COUNT = {"vertex": 1, "polygon": 7}
 _BEZIER = range(75, 82)
+POLYHEDRON = 42
 
 # The commonest kinds, by their nodes. Their norm is that of linear elements on these simplices. Checkpoints know
 # their snapshots by that norm, so it must not depend on how a release of VTK would split them.

@@ -1,12 +1,14 @@
 """The space of values at the points of a user's mesh, or in its cells."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_dlrom.spaces.elements import SPLITS, local_masses, reference_nodes, shape_of, simplices_in
+from lightning_dlrom.spaces.elements import POLYHEDRON, SPLITS, local_masses, reference_nodes, shape_of, simplices_in
 from lightning_dlrom.spaces.mesh import Mesh
+from lightning_dlrom.spaces.meshes import tiled
 from lightning_dlrom.spaces.space import Field, Indices, Space, volumes
 
 # Points that no cell uses, and ghosts, are no part of the domain. This share of the largest weight keeps the norm
@@ -26,10 +28,34 @@ def scalar_space(mesh: Mesh, in_cells: bool) -> Space:
     return replace(space, gram=gram, mesh={"meshes": [mesh.state()], "arrays": []})
 
 
+def space_of_arrays(state: dict[str, Any]) -> Space:
+    """The space of a file's arrays, end to end, with a field for each.
+
+    Args:
+        state: What becomes `Space.mesh`. Under "meshes" it has each `Mesh.state`. Under "arrays" it has each array's
+            "name" in the file, the name of its "field", the number of its "mesh", whether it lies "in_cells", and the
+            "shape" of one value.
+    """
+    places = {(array["mesh"], array["in_cells"]) for array in state["arrays"]}
+    scalars = {(mesh, in_cells): scalar_space(Mesh(**state["meshes"][mesh]), in_cells) for mesh, in_cells in places}
+    parts = {}
+    for array in state["arrays"]:
+        scalar = scalars[array["mesh"], array["in_cells"]]
+        parts[array["field"]] = tiled(scalar, (scalar.size, *array["shape"]))
+    first, *others = parts.values()
+    space = Space.product(parts)
+    return replace(space, shape=space.shape if others else first.shape, mesh=state)
+
+
 def _in_cells(mesh: Mesh) -> Space:
     simplices, parents = simplices_in(mesh, mesh.domain)
     corners, places, count = mesh.vertices[simplices], np.searchsorted(mesh.domain, parents), len(mesh.domain)
-    weights = np.bincount(places, volumes(corners), count) * np.isin(mesh.domain, mesh.owned)
+    weights = np.bincount(places, volumes(corners), count)
+    if mesh.faces is not None:
+        # A polyhedron's simplices fill its convex hull, but VTK has its true volume too.
+        grid, polyhedra = mesh.grid(), mesh.kinds[mesh.domain] == POLYHEDRON
+        weights[polyhedra] = [abs(grid.GetCell(number).ComputeVolume()) for number in mesh.domain[polyhedra]]
+    weights *= np.isin(mesh.domain, mesh.owned)
     pieces = np.bincount(places, minlength=count).clip(1)
     centres = np.column_stack([np.bincount(places, x, count) / pieces for x in corners.mean(axis=1).T])
     solid = _are_solid(mesh, simplices, parents) & np.isin(parents, mesh.owned)

@@ -1,7 +1,7 @@
 """Samples as files for ParaView."""
 
+import html
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from lightning_dlrom.spaces.cells import Cells
 from lightning_dlrom.spaces.elements import as_vtk_block
 from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.spaces.mesh import GHOSTS, Mesh
+from lightning_dlrom.spaces.on_mesh import space_of_arrays
 from lightning_dlrom.spaces.space import Array, Field, Space
 
 # By dimension: VTK's name for a cell, and our corners in its order.
@@ -36,7 +37,7 @@ def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
 
 def series_paths(path: Path, count: int, space: Space) -> list[Path]:
     """The files for `count` samples: one for each sample and time."""
-    files = count * len(space.field().dofs)
+    files = count * len(_with_users_fields(space).field().dofs)
     return [path] if files == 1 else [path.with_stem(f"{path.stem}_{number:04d}") for number in range(files)]
 
 
@@ -60,6 +61,7 @@ class _Column(NamedTuple):
 
 def series_grids(samples: Array, space: Space) -> Iterator[Any]:
     """A `pyvista.UnstructuredGrid` with the values of each sample at each time."""
+    space = _with_users_fields(space)
     fields = {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
     # Of the meshes of a Taylor–Hood pair, the one with most nodes can show both.
     meshes = [Mesh(**state) for state in space.mesh["meshes"]] if space.mesh else []
@@ -74,8 +76,17 @@ def series_grids(samples: Array, space: Space) -> Iterator[Any]:
             grid = empty.copy(deep=False)
             for column in columns:
                 data = grid.cell_data if column.in_cells else grid.point_data
-                data[column.name] = _values(column, row[column.field.dofs[time]].T, mesh)
+                # VTK writes names into its XML as they are.
+                data[html.escape(column.name)] = _values(column, row[column.field.dofs[time]].T, mesh)
             yield grid
+
+
+def _with_users_fields(space: Space) -> Space:
+    """The space with the arrays of the user's file as its fields, if it was divided otherwise for learning."""
+    if not space.mesh or not space.mesh["arrays"] or any(a["field"] in space.fields for a in space.mesh["arrays"]):
+        return space
+    step = space_of_arrays(space.mesh)
+    return space if space.size % step.size else step.over(np.arange(space.size // step.size, dtype=float))
 
 
 def _mesh_of(fields: dict[str, Field]) -> Mesh:
@@ -89,21 +100,16 @@ def _mesh_of(fields: dict[str, Field]) -> Mesh:
 
 def _columns(fields: dict[str, Field], arrays: list[dict[str, Any]], mesh: Mesh, is_users: bool) -> list[_Column]:
     """What to write for some fields, given the `arrays` of the user's file that they came from, if any."""
-    names = list(fields)
-    if len(arrays) == 1:
-        # Components of different size are learnt as fields of their own, but the user's file has them in one array.
-        dofs = np.concatenate([field.dofs for field in fields.values()], axis=1)
-        fields = {arrays[0]["name"]: replace(fields[names[0]], dofs=dofs)}
-    if len(arrays) == len(fields):
-        names = [array["name"] for array in arrays]
+    names = {array["field"]: array["name"] for array in arrays}
     columns = []
-    for name, field in zip(names, fields.values(), strict=True):
+    for name, field in fields.items():
         in_cells, count = field.degree == 0, field.dofs.shape[1]
         places = (mesh.centres[mesh.domain] if in_cells else mesh.points)[:, : field.nodes.shape[1]]
         is_own = is_users and len(places) == len(field.nodes) and (in_cells or np.array_equal(places, field.nodes))
         # ParaView takes only three components for a vector.
         components = 3 if count == 2 and not arrays else count
-        columns.append(_Column(name, field, in_cells, None if is_own else evaluation(field, places)[0], components))
+        matrix = None if is_own else evaluation(field, places)[0]
+        columns.append(_Column(names.get(name, name), field, in_cells, matrix, components))
     return columns
 
 

@@ -1,7 +1,6 @@
 """The variables of a mesh file: each is one array through all steps, in the numbering of one mesh."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from lightning_dlrom.spaces.formats import check
 from lightning_dlrom.spaces.formats.steps import Step, Stored
 from lightning_dlrom.spaces.matching import are_identical, have_same_cells, renumbering
 from lightning_dlrom.spaces.mesh import Mesh
-from lightning_dlrom.spaces.meshes import tiled
-from lightning_dlrom.spaces.on_mesh import scalar_space
+from lightning_dlrom.spaces.on_mesh import space_of_arrays
 
 # Before a name, these choose between two arrays that share it.
 PREFIXES = {True: "cells/", False: "points/"}
@@ -80,25 +78,18 @@ class Variable:
 
 
 def space_of(variables: list[Variable]) -> Space:
-    """The space of variables that lie end to end, with a field for each. It remembers them and their meshes."""
+    """The space of variables that lie end to end. It remembers them and their meshes."""
     meshes: list[Mesh] = []
-    scalars: dict[tuple[int, bool], Space] = {}
-    parts, arrays = {}, []
+    arrays = []
     for variable in variables:
         number = next((i for i, mesh in enumerate(meshes) if are_identical(mesh, variable.mesh)), len(meshes))
-        meshes += [variable.mesh] * (number == len(meshes))
-        place = number, variable.in_cells
-        if place not in scalars:
-            scalars[place] = scalar_space(variable.mesh, variable.in_cells)
-        is_twice = sum(other.name == variable.name for other in variables) > 1
-        field = PREFIXES[variable.in_cells] * is_twice + variable.name
-        part = tiled(scalars[place], (scalars[place].size, *variable.shape))
-        parts[field] = replace(part, fields={field: part.field()})
-        arrays.append(
-            {"name": variable.name, "in_cells": variable.in_cells, "shape": list(variable.shape), "mesh": number}
-        )
-    space = Space.product(parts) if len(parts) > 1 else parts[field]
-    return replace(space, mesh={"meshes": [mesh.state() for mesh in meshes], "arrays": arrays})
+        if number == len(meshes):
+            meshes.append(variable.mesh)
+        name, in_cells = variable.name, variable.in_cells
+        is_twice = sum(other.name == name for other in variables) > 1
+        field = PREFIXES[in_cells] + name if is_twice else name
+        arrays.append({"field": field, "name": name, "in_cells": in_cells, "shape": [*variable.shape], "mesh": number})
+    return space_of_arrays({"meshes": [mesh.state() for mesh in meshes], "arrays": arrays})
 
 
 def variables_of(state: dict[str, Any], origin: str) -> list[Variable]:

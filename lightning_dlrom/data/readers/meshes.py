@@ -17,7 +17,7 @@ from lightning_dlrom.executors import LocalWorkers
 from lightning_dlrom.problems.lazy import INSTALL, has_firedrake
 from lightning_dlrom.snapshots import IN_MEMORY_BYTES
 from lightning_dlrom.spaces import Array
-from lightning_dlrom.spaces.formats import FAMILIES, read_steps
+from lightning_dlrom.spaces.formats import FAMILIES, explained, read_steps
 from lightning_dlrom.storage.hdf5 import opened_to_read
 
 MESH_SUFFIXES = tuple(FAMILIES)
@@ -41,7 +41,8 @@ def read_mesh_file(path: Path, key: str | None, name: str, like: Source | None =
     if like is not None and like.space is not None and like.space.mesh and like.space.mesh["arrays"]:
         space, variables = like.space, variables_of(like.space.mesh, like.name)
     series = Series(path, key, variables)
-    rows = stacked(series.rows(read_steps(path)))
+    with explained(path):
+        rows = stacked(series.rows(read_steps(path)))
     space = space or space_of([series.variables[place] for place in sorted(series.variables)])
     shape = space.shape if space.size == rows.shape[1] else space.shape[1:]  # The space may be one of trajectories.
     return Source(rows.reshape(len(rows), *shape), name, 0, space, notes=tuple(sorted(series.notes)))

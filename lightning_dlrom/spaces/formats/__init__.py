@@ -23,16 +23,18 @@ MAX_CAUSE = 160
 
 def open_mesh(path: Path) -> Mesh:
     """The mesh of a file, or of the first step of a series."""
-    with _explained(path):
+    with explained(path):
         mesh = _family(path).read_mesh(path)
         check(mesh, path)
     return mesh
 
 
 def read_steps(path: Path) -> Iterator[Step]:
-    """The steps of a file with a suffix in `FAMILIES`, in the order in which they were written."""
-    with _explained(path):
-        yield from _family(path).read_steps(path)
+    """The steps of a file with a suffix in `FAMILIES`, in the order in which they were written.
+
+    Their arrays are read later, so use them within `explained`.
+    """
+    return _family(path).read_steps(path)
 
 
 def check(mesh: Mesh, source: object) -> None:
@@ -46,7 +48,7 @@ def _family(path: Path) -> Any:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     """Turn whatever a library raises into one clear error. It does not show whether the file is damaged."""
     if not path.exists():
         raise InputError(f"Cannot read the mesh {path}: it does not exist. Check the path.")

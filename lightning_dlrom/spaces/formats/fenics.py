@@ -72,7 +72,9 @@ def nodal_values(mesh: Mesh, element: dict[str, str], dofs: Indices, vector: Arr
         return mesh, at_vertices
     _, firsts, nodes = np.unique(dofs[:, 0].ravel(), return_index=True, return_inverse=True)
     points = (weights @ mesh.points[vertices]).reshape(-1, 3)[firsts]
-    return Mesh.of_blocks(points, [as_vtk_block(name, nodes.reshape(len(vertices), -1), points, path)]), values[firsts]
+    kind, nodes = as_vtk_block(name, nodes.reshape(len(vertices), -1), points, path)
+    # VTK's quadratic simplices have the order of its Lagrange ones, whose norm is exact.
+    return Mesh.of_blocks(points, [(SHAPES[name].lagrange if degree > 1 else kind, nodes)]), values[firsts]
 
 
 def _lattice(corners: int, degree: int) -> Array:

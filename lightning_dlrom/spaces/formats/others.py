@@ -5,7 +5,6 @@ import io
 import string
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _VTK_WEDGE = [0, 2, 1, 3, 5, 4]
 
 def read_mesh(path: Path) -> Mesh:
     """The mesh of a file."""
-    if path.suffix.lower() == ".xml":
+    if path.name.lower().endswith((".xml", ".xml.gz")):
         return read_xml_mesh(path)
     import meshio
 
@@ -33,21 +32,18 @@ def read_mesh(path: Path) -> Mesh:
             raise InputError(
                 f"Cannot read the mesh {path}: it is not in the format that its suffix stands for. Save it as .vtu."
             ) from error
-    return _with_repeats_as_ghosts(Mesh.of_blocks(read.points, vtk_blocks(read.cells, read.points, path)))
+    blocks = vtk_blocks([(block.type, block.data) for block in read.cells], read.points, path)
+    return _with_repeats_as_ghosts(Mesh.of_blocks(read.points, blocks))
 
 
-def vtk_blocks(cells: list[Any], points: Array, path: Path) -> list[tuple[int, Indices]]:
-    """VTK's kinds and nodes for meshio's blocks of cells."""
-    return [
-        as_vtk_block(
-            block.type.rstrip(string.digits),
-            block.data[:, _VTK_WEDGE] if block.type == "wedge" else block.data,
-            points,
-            path,
-        )
-        for block in cells
-        if len(block.data)
-    ]
+def vtk_blocks(cells: list[tuple[str, Indices]], points: Array, path: Path) -> list[tuple[int, Indices]]:
+    """VTK's kinds and nodes for blocks of cells with meshio's names, such as "quad9", and its order of corners."""
+    blocks = []
+    for name, nodes in (block for block in cells if len(block[1])):
+        is_linear_wedge = name == "wedge" and nodes.shape[1] == len(_VTK_WEDGE)
+        ordered = nodes[:, _VTK_WEDGE] if is_linear_wedge else nodes
+        blocks.append(as_vtk_block(name.rstrip(string.digits), ordered, points, path))
+    return blocks
 
 
 def _with_repeats_as_ghosts(mesh: Mesh) -> Mesh:

@@ -92,9 +92,20 @@ def _read_grid(files: list[Path]) -> Any:
     return joined.GetOutput()
 
 
+def _guard_end_of_text(reader: Any, path: Path) -> None:
+    """Where legacy text ends within an array, VTK silently leaves the rest unset. If a word follows, it complains."""
+    with path.open("rb") as file:
+        header = [file.readline() for _ in range(3)]
+        if header[2].strip().upper() == b"ASCII":
+            reader.SetInputString(b"".join([*header, file.read(), b"\nFIELD empty 0\n"]))
+            reader.ReadFromInputStringOn()
+
+
 def _read_pieces(path: Path) -> list[Any]:
     with _complaints() as window:
         reader = pv.get_reader(path).reader
+        if path.suffix.lower() == ".vtk":
+            _guard_end_of_text(reader, path)
         reader.Update()
     if window.GetOutput():
         # The first line says where in VTK's source it complained, and the second starts with the object's address.

@@ -11,17 +11,16 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces.elements import as_vtk_block
 from lightning_dlrom.spaces.formats.fenics import nodal_values
 from lightning_dlrom.spaces.formats.markup import named_file, parse
 from lightning_dlrom.spaces.formats.others import vtk_blocks
 from lightning_dlrom.spaces.formats.steps import Step, Stored, by_step
 from lightning_dlrom.spaces.mesh import Mesh
 from lightning_dlrom.spaces.space import Array
+from lightning_dlrom.storage.hdf5 import opened_to_read
 
 # How the names of topologies begin, as in "Triangle_6" or "Tri_6": the shape, and its number of corners.
 _SHAPES = {
@@ -48,11 +47,11 @@ def read_mesh(path: Path) -> Mesh:
 
 
 def read_steps(path: Path) -> Iterator[Step]:
-    """The arrays of all grids, gathered by time."""
+    """The arrays of all grids, gathered by time. Beside a series, other grids hold markers, and come last."""
     with _File(path) as file:
         has_series = any(map(_is_in_series, file.grids))
         entries = []
-        for grid in file.grids:
+        for grid in sorted(file.grids, key=_is_in_series, reverse=True):
             for attribute in grid.iterfind("Attribute"):
                 name, is_marker = attribute.get("Name", ""), has_series and not _is_in_series(grid)
                 if (in_cells := _is_in_cells(attribute)) is not None:
@@ -143,11 +142,12 @@ class _File(ExitStack):
         if shape is None:
             from meshio.xdmf.common import translate_mixed_cells
 
-            return Mesh.of_blocks(points, vtk_blocks(translate_mixed_cells(nodes.ravel()), points, self.path))
+            blocks = [(block.type, block.data) for block in translate_mixed_cells(nodes.ravel())]
+            return Mesh.of_blocks(points, vtk_blocks(blocks, points, self.path))
         stated = topology.get("NodesPerElement") or re.sub(r"\D", "", name)
         count = nodes.shape[1] if nodes.ndim == 2 and nodes.shape[1] > 1 else int(stated or shape[1])
         nodes = nodes.reshape(-1, count) - int(topology.get("BaseOffset", 0))
-        return Mesh.of_blocks(points, [as_vtk_block(shape[0], nodes, points, self.path)])
+        return Mesh.of_blocks(points, vtk_blocks([(shape[0], nodes)], points, self.path))
 
     def _array(self, item: Any) -> Array:
         item = self._referred(item)
@@ -163,9 +163,8 @@ class _File(ExitStack):
         order = ">" if item.get("Endian") == "Big" else "<"
         letter = (item.get("NumberType") or item.get("DataType") or "Float")[0].lower()
         dtype = f"{order}{letter}{item.get('Precision', 4)}"
-        return np.fromfile(named_file(self.path, text), dtype, np.prod(shape), offset=int(item.get("Seek", 0))).reshape(
-            shape
-        )
+        values = np.fromfile(named_file(self.path, text), dtype, np.prod(shape), offset=int(item.get("Seek", 0)))
+        return values.reshape(shape)
 
-    def _open(self, name: str) -> h5py.File:
-        return self.enter_context(h5py.File(named_file(self.path, name), "r", locking=False))
+    def _open(self, name: str) -> Any:
+        return self.enter_context(opened_to_read(named_file(self.path, name)))
