@@ -95,6 +95,7 @@ def test_the_fast_reader_agrees_with_the_general_one(values, separator, style):
         "a,b,note\n0.5,1200,nominal\n-2,3000\n",
         "a,b\nm,kPa\n0.5,1200\n-2,3000\n",
         "Shape,Load\na,b\n0.5,1200\na,b\n-2,3000\nExported by the solver\n",
+        "# a (m) b [N m]\n0.5 1200\n-2 3000\n",
         ",,a,b\n,,0.5,1200\n,,-2,3000\n",
         "% 2 cases\n%  a  b\n0.5  1.2D+03\n-2  3d3\n",
         "a,Case ID,b,path\n0.5,17,1200,out/1.vtu\n-2,4,3000,out/2.vtu\n",
@@ -112,6 +113,8 @@ def test_labels_are_handed_on_and_quantities_are_not_taken_for_them():
     assert (source.columns, source.array.tolist()) == (["NO", "index", "No"], [[1, 1.33, 40], [2, 1.5, 95]])
     assert source.labels == {"file": ["a.npy", "b.npy"], "case": ["007", "003"]}
     assert source.notes == ("left out column 'file', 'case'",)
+    assert table("viscosity [m2/s]\n0.1\n0.2\n").columns == ["viscosity [m2/s]"]
+    assert table("case,a\n0,0.1\n0,0.2\n2,0.3\n").columns == ["a"]
     assert table("case,Wall Height (m),b\n1,0.5,2\n2,0.7,3\n", ":wall_height").labels == {"case": ["1", "2"]}
 
 

@@ -173,7 +173,7 @@ def split_plain_text(text: str) -> tuple[list[Line], PlainRows] | None:
     lines = text.split("\n")
     while len(lines) > 1 and not lines[-1].strip():
         lines.pop()
-    separator = next((mark for mark in SEPARATORS if mark in lines[-1]), " ")
+    separator = next((mark for mark in SEPARATORS if mark in lines[-1].strip(" ")), SEPARATORS[0])
     delimiter = separator.strip(" ") or None
     last = [cell.strip() for cell in lines[-1].split(delimiter)]
     kinds = list(map(is_number, last))

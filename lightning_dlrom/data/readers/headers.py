@@ -11,6 +11,7 @@ _SYMBOL = (
     r"[kMGcmµμun]?(m|g|s|A|K|mol|N|Pa|J|W|V|Hz|T|S|F|L|l|bar|rad|ohm|Ω|eV)|min|h|deg|°[CF]?|C|psi|ft|in|lbf?|rpm|%"
 )
 _UNIT = re.compile(rf"[\[(].*[\])]|[-–]|1/\w+|({_SYMBOL})(({_SYMBOL})|[-\d^²³/*·() ]){{0,12}}")
+_NAME_WITH_UNIT = re.compile(r"[^\s(\[]\S*(?: [(\[][^)\]]*[)\]])?|\S+")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def find_head(lines: list[Line], separator: str) -> Head | None:
     numeric = max(counted, key=lambda pattern: counted[pattern] * len(pattern))
     sound = next(i for i, pattern in patterns.items() if pattern >= numeric)
 
-    above = {i: _uncommented(rows[i], separator) for i in range(sound)}
+    above = {i: _as_names(rows[i], separator) for i in range(sound)}
     # Between spaces, the words of a title would pass for names.
     named = [i for i in above if _names(above[i], numeric) and (separator != " " or len(above[i]) == len(rows[sound]))]
     named = [i for i in named if not (i - 1 in named and _are_units(above[i]))]
@@ -77,10 +78,10 @@ def _holds(cells: list[str]) -> bool:
     return any(is_number(cell) or is_missing(cell) for cell in cells)
 
 
-def _uncommented(cells: list[str], separator: str) -> list[str]:
-    """The cells of a line without the # or % that `numpy.savetxt` and others put before a header."""
-    if separator == " " and cells[0] in ("#", "%"):
-        return cells[1:]
+def _as_names(cells: list[str], separator: str) -> list[str]:
+    """The cells of a line without the # or % before a header. Between spaces, a unit joins the name before it."""
+    if separator == " ":
+        return _NAME_WITH_UNIT.findall(" ".join(cells).lstrip("#% ")) or cells
     return [cells[0].lstrip("#% ") or cells[0], *cells[1:]]
 
 

@@ -53,7 +53,8 @@ def is_label(name: str | None, rows: Rows, column: int, is_first: bool) -> bool:
         return rows.parsed_column(column) is None and _is_free_text([cell for cell in rows.column(column) if cell])
     if (numbers := _column(rows, column)) is None:
         return is_remark or any(cell and not is_number(cell) and not is_missing(cell) for cell in rows.column(column))
-    distinct = _are_whole(numbers) and len(np.unique(numbers)) == len(numbers)
+    # Ids repeat only by mistake, which the pairing refuses. A load case repeats throughout, and is an input.
+    distinct = _are_whole(numbers) and len(np.unique(numbers)) > len(numbers) / 2
     # Up to half of the rows may have been removed from a numbered table.
     return distinct and (is_id or (is_counter and numbers.max() <= 2 * len(numbers)))
 
