@@ -86,7 +86,7 @@ def test_the_norm_on_a_mesh_has_the_mass_matrix_of_the_other_nodes():
 @pytest.mark.parametrize("fill", [np.nan, -9999])
 def test_failed_solves_are_told_from_the_mask_and_a_moving_mask_is_refused(fill):
     u = with_value(WAVES, ISLAND, fill)
-    u[4], u[9, 0, 0], u[11, ~ISLAND] = fill, fill, np.random.default_rng(0).normal(size=(~ISLAND).sum())
+    u[4], u[9, 0, 0], u[11, ~ISLAND] = fill, fill, np.random.default_rng(1).normal(size=(~ISLAND).sum())
     with pytest.raises(InputError, match="sample 4, 9 "):
         outputs(u)
     snapshots = ArrayDataModule(MU, u, skip_failed=True).load()

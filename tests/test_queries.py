@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from lightning_dlrom import ArrayDataModule
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.data.queries import read_queries
-from lightning_dlrom.data.readers import read
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.surrogate.names import order_of
 from tests.helpers import bumps
@@ -29,7 +28,7 @@ def surrogate(inputs, outputs=U):
 
 
 def queries(rom, file, axis=None):
-    samples = read_queries(rom, read(file, "inputs"), axis)[0]
+    samples = read_queries(rom, file, axis)[0]
     return samples[np.arange(len(samples))]
 
 

@@ -178,8 +178,8 @@ def test_a_comsol_sweep_gives_a_sample_for_each_case(separator):
     np.savetxt("T.txt", np.c_[points, columns.T], delimiter=separator, header="\n".join(head), comments="% ")
 
     both, temperature = read("T.txt", "outputs"), read("T.txt:T", "outputs")
-    assert (list(both.space.fields), both.array.tolist()) == (["T", "d(T,x)"], columns.reshape(4, 12).tolist())
-    assert np.array_equal(temperature.array, columns[::2])
+    assert (list(both.space.fields), both.array.T.tolist()) == (["T", "d(T,x)"], columns.reshape(4, 12).tolist())
+    assert np.array_equal(temperature.array.T, columns[::2])
     assert np.array_equal(temperature.space.coordinates, points)
     assert temperature.space.field().grid == (2, 3)
     assert both.labels == {"k": ["1", "1", "2.5", "2.5"], "h": ["10", "20", "10", "20"]}

@@ -95,7 +95,7 @@ class Mask:
         if not len(self.masked):
             return rows, space
         fate = "left out of the norm and predicted as NaN" if self.role == "output" else "ignored"
-        reason = f"these of {space.size} values are {_marks(self.fill_values)} in every sample, so they are {fate}"
+        reason = f"of {space.size}, these are {_marks(self.fill_values)} in every sample, so they are {fate}"
         choices[f"masked {self.role} values"] = Choice(len(self.masked), reason, OPTION)
         space = space.with_mask(self.masked)
         filled = _FilledRows(rows, space)
@@ -112,7 +112,7 @@ def _missing(rows: Array, fill_values: list[float]) -> NDArray[np.bool_]:
 
 
 def _marks(fill_values: list[float]) -> str:
-    return " or ".join(f"{value:g}" for value in fill_values) or "blank (NaN or a fill value)"
+    return " or ".join(f"{value:g}" for value in fill_values) or "NaN or a fill value"
 
 
 def _grid(shape: tuple[int, ...], is_masked: NDArray[np.bool_], sample: Array) -> tuple[int, ...]:

@@ -1,35 +1,38 @@
 """Reads a file of inputs for a surrogate as its training inputs were read: by the same names, with the same mask."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from lightning_dlrom.data.columns import doubtful_header, matched, without_header
+from lightning_dlrom.data.description import announce_read
 from lightning_dlrom.data.layout import matching_axis
 from lightning_dlrom.data.masks import Mask
+from lightning_dlrom.data.readers import read
 from lightning_dlrom.data.readers.source import Samples, Source, solid
 from lightning_dlrom.data.sampling import some_of
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.names import are_names, training_names
 
-log = logging.getLogger(__name__)
 
-
-def read_queries(rom: Surrogate, source: Source, axis: int | None = None) -> tuple[Samples, bool]:
-    """The inputs in a source.
+def read_queries(rom: Surrogate, given: str, axis: int | None = None) -> tuple[Samples, bool]:
+    """The inputs in a file.
 
     Args:
         rom: The surrogate that is to take them.
-        source: The source.
+        given: FILE[:KEY].
         axis: Its sample axis, if the user states it.
 
     Returns:
-        The samples, and whether the source is a single one, without a sample axis.
+        The samples, and whether the file holds a single one, without a sample axis.
     """
     space, origin = rom.input_space, rom.info.get("origin", {})
+    source = read(given, "inputs", like=Source(np.empty(1), "the surrogate", space=space))
+    if source.turned is not None:  # Several keys, which can be joined along either end.
+        in_columns = source.shape[1] != space.size if axis is None else axis != 0
+        source, axis = (source.turned if in_columns else source), None
     if source.doubtful_header:
         if origin.get("input_columns") and not are_names(origin["input_columns"]):
             source = without_header(source)  # As in the training table.
@@ -48,6 +51,7 @@ def read_queries(rom: Surrogate, source: Source, axis: int | None = None) -> tup
         if by_rows == by_columns != ():
             samples = _of_square(rom, samples, _filled(rom, source, -1), bool(origin.get("inputs_in_columns")))
     samples.check_finite("Mend or remove those.")
+    announce_read(samples)
     return samples, single
 
 
@@ -70,7 +74,6 @@ def _of_square(rom: Surrogate, in_rows: Samples, in_columns: Samples, trained_in
     # A reading is ruled out if most of its samples are unlike the training inputs, and none of the other's.
     if rows_flagged > 0.5 and columns_flagged == 0:
         if trained_in_columns:
-            log.info("%s: took a sample from each column, as in training.", in_rows.name)
             return in_columns
     elif not trained_in_columns or (columns_flagged > 0.5 and rows_flagged == 0):
         return in_rows

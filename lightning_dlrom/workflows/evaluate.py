@@ -9,7 +9,6 @@ import numpy as np
 
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.queries import read_queries
-from lightning_dlrom.data.readers import Source, read
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import SurrogateModule
@@ -94,8 +93,8 @@ def predict(
         raise InputError("Give --surrogate FILE with --inputs FILE, or else --ckpt_path FILE.")
     protection = run.protection.also_reading(surrogate, ckpt_path, inputs)
     destination = Destination(out or run.folder / "predictions.npy", protection, "--out" if out else "--run_dir")
-    if surrogate is not None and out is not None:
-        _predict_file(opened(surrogate, classes), read(inputs, "inputs"), inputs_axis, destination)
+    if surrogate is not None and inputs is not None and out is not None:
+        _predict_file(opened(surrogate, classes), inputs, inputs_axis, destination)
         return
     with run.open("predict"):
         if ckpt_path is not None:
@@ -104,7 +103,7 @@ def predict(
                 model.attach(data)
         if inputs is not None:
             rom = opened(surrogate, classes) if surrogate else model.surrogate()
-            _predict_file(rom, read(inputs, "inputs"), inputs_axis, destination)
+            _predict_file(rom, inputs, inputs_axis, destination)
         else:
             space = data.load().outputs.space
             destination.check(data.load().count("test"), space)
@@ -115,9 +114,9 @@ def predict(
             print(destination.path)
 
 
-def _predict_file(rom: Surrogate, source: Source, axis: int | None, out: Destination) -> None:
+def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destination) -> None:
     space = rom.input_space
-    samples, single = read_queries(rom, source, axis)
+    samples, single = read_queries(rom, inputs, axis)
     out.check(len(samples), rom.output_space)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", TrustWarning)

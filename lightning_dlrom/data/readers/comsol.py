@@ -52,7 +52,7 @@ def read_export(text: str, values: Array, key: str | None, name: str) -> Source:
         name: What messages call it.
 
     Returns:
-        A sample for each case, with its expressions end to end and its parameters as labels.
+        A column for each case, as in the file, with its expressions end to end and its parameters as labels.
     """
     facts = _facts(text)
     dimension = facts["Dimension"]
@@ -77,11 +77,11 @@ def read_export(text: str, values: Array, key: str | None, name: str) -> Source:
         if not (picked := _all_of(wanted, expressions)):
             raise InputError(f"{name} has no {key!r}. Name some of {quoted(expressions)}, or of {quoted(list(swept))}.")
         expressions = picked
-    samples = np.hstack([values[:, dimension:][:, places[expression]].T for expression in expressions])
+    samples = np.vstack([values[:, dimension:][:, places[expression]] for expression in expressions])
     space = _on_points(values[:, :dimension])
     parts = {expression.partition(" (")[0]: space for expression in expressions}
     note = f"a COMSOL export, whose first {dimension} columns place the nodes"
-    return Source(samples, name, 0, Space.product(parts), labels=swept, notes=(note,))
+    return Source(samples, name, 1, Space.product(parts), labels=swept, notes=(note,))
 
 
 def _columns(header: str, dimension: int) -> list[tuple[str, dict[str, str]]]:
