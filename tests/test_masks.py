@@ -37,7 +37,12 @@ def test_a_masked_grid_stays_a_grid_and_its_pod_is_that_of_the_other_points(fill
     water = (300 + WAVES).astype(np.float32)[side.splits["train"]][:, ~ISLAND].astype(float)
     assert side.norms == pytest.approx(np.linalg.norm(water, axis=1) / 12, rel=1e-12)
     singular = np.linalg.svd(water / 12 / len(water) ** 0.5, compute_uv=False)
-    assert side.spectrum(4).values == pytest.approx(singular[:4] ** 2, rel=1e-4)
+    assert side.spectrum(4).values == pytest.approx(singular[:4] ** 2, rel=1e-6)
+
+
+def test_a_mask_adds_no_modes():
+    u = with_value(MU @ np.random.default_rng(0).normal(size=(3, 50)), slice(10, 25), np.nan)
+    assert outputs(u).spectrum(50).rank == 3
 
 
 @pytest.mark.parametrize(
@@ -49,8 +54,9 @@ def test_a_masked_grid_stays_a_grid_and_its_pod_is_that_of_the_other_points(fill
         np.stack([WAVES, 101325 + 0 * WAVES], axis=-1),
         np.stack([WAVES, np.broadcast_to(-110 + 11 * X, WAVES.shape)], axis=1),
         np.hstack([U, np.full_like(U, 999.0)]),
+        np.where(ISLAND | (WAVES > 0.5), 1.0, 1e-3 * WAVES),
     ],
-    ids=["zero", "hot", "walls", "constant channel", "longitude", "constant variable"],
+    ids=["zero", "hot", "walls", "constant channel", "longitude", "constant variable", "front"],
 )
 def test_true_constants_are_not_masked(u):
     assert outputs(u).space.masked is None

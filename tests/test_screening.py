@@ -195,6 +195,6 @@ def test_samples_with_nan_are_skipped_too_and_all_keep_their_numbers(streamed, m
 
 def test_a_set_with_nan_in_every_sample_is_refused_even_if_failures_are_skipped():
     u = waves(parameters())
-    u[:, 4] = np.nan
+    u[:] = np.nan
     with pytest.raises(InputError, match="Every sample has NaN"):
         ArrayDataModule(parameters(), u, skip_failed=True).load()

@@ -41,7 +41,7 @@ def projection(outputs: Side, latent_dim: int) -> Approximation:
 
 def field_norms(space: Space, rows: Array) -> Array:
     """‖v‖ of each field: a row for each sample, and a column for each field."""
-    columns = np.ascontiguousarray(space.with_masked_as(0.0, rows).T, dtype=np.float64)
+    columns = np.ascontiguousarray(space.filled(rows).T, dtype=np.float64)
     energies = columns * (space.gram @ columns)
     dofs = [field.dofs.ravel() for field in space.fields.values()]
     starts = np.cumsum([0, *map(len, dofs)])

@@ -50,10 +50,11 @@ def find_fill_values(sample: Array, shape: tuple[int, ...], is_output: bool) -> 
         # The typical sample's largest value, which a blown-up one does not move.
         size = np.nanmedian(np.fmax.reduce(np.abs(others), axis=1))
         is_round = abs(value) >= ROUND and np.log10(abs(value)).round(6) % 1 == 0 and (is_output or value < 0)
-        is_patch = is_output and _is_patch((constant == value).reshape(shape))
-        is_far = abs(value) / FAR > size and (abs(value) >= np.float32(HUGE) or is_round or is_patch)
+        stays = not (is_value & (constant != value)).any()
+        is_patch = is_output and stays and _is_patch((constant == value).reshape(shape))
+        is_far = abs(value) / FAR > size > 0 and (abs(value) >= np.float32(HUGE) or is_round or is_patch)
         # A mask that moves from sample to sample has no constant points, and is found only to be refused.
-        if is_far or (_conventional(value) and abs(value) / 2 > size):
+        if is_far or (_conventional(value) and abs(value) / 2 > size > 0):
             found.append(value)
     return sorted(map(float, found))
 

@@ -71,6 +71,7 @@ class Mask:
                 f"Most samples of {samples.name} have {_marks(found)} at points where others have values, such as "
                 f"point {listed(np.flatnonzero(gaps.any(axis=0))[:3])}. Only a mask that all samples share can be left "
                 "out: mask each such point in all samples, or fill it with a true value, such as 0 for a velocity."
+                + (f" If that is a true value, pass {OPTION} nan." if found else "")
             )
         if not is_masked.any() or is_masked.all():
             return cls(role, none, none, found)
@@ -152,6 +153,4 @@ class _FilledRows:
         return len(self.rows)
 
     def __getitem__(self, indices: Any) -> Array:
-        rows = flat(self.rows, indices).copy()
-        rows[:, self.space.masked] = rows[:, self.space.stand_ins]
-        return rows
+        return self.space.filled(flat(self.rows, indices))

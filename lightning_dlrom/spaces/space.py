@@ -16,9 +16,9 @@ from lightning_dlrom.numbering import note_opened
 Array = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 
-# Masked dofs keep this share of their weight in M, since the eigensolvers need a definite matrix. It moves a POD by
-# about as much, and lifts the round-off in eigenvalues to 1e-10 of the largest.
-MASKED_WEIGHT = 1e-6
+# The share of its weight with which a masked dof is tied to its stand-in. A tie costs nothing on the samples, but keeps
+# M definite for the eigensolvers. Much less would lift their round-off above what they discard.
+TIE = 0.03
 # The attributes of a space that are stored only if it has them.
 _OPTIONAL = ("mesh", "masked", "stand_ins")
 
@@ -198,6 +198,8 @@ class Space:
     def with_mask(self, masked: Indices) -> "Space":
         """This space with some dofs left out of its norm. Do this last, once the fields are set.
 
+        With k the other dofs and s(j) the stand-in of a masked j, vᵀMv becomes vₖᵀMₖₖvₖ + TIE Σⱼ Mⱼⱼ (vⱼ − v_s(j))².
+
         >>> space = Space.grid(4).with_mask(np.array([3]))
         >>> space.norm(np.array([[2.0, 0.0, 0.0, np.nan]])), space.stand_ins
         (array([1.]), array([2]))
@@ -211,12 +213,18 @@ class Space:
                 )
             nearest[field.dofs] = field.nearest_unmasked(is_masked[field.dofs])
         keep = sp.diags_array(np.where(is_masked, 0.0, 1.0))
-        token = sp.diags_array(np.where(is_masked, MASKED_WEIGHT * self.gram.diagonal(), 0.0))
-        gram = sp.csr_array(keep @ self.gram @ keep + token)
+        identity = sp.eye_array(self.size, format="csr")
+        differences = identity[masked] - identity[nearest[masked]]
+        ties = differences.T @ sp.diags_array(TIE * self.gram.diagonal()[masked]) @ differences
+        gram = sp.csr_array(keep @ self.gram @ keep + ties)
         return replace(self, gram=gram, masked=masked, stand_ins=nearest[masked])
 
-    def with_masked_as(self, value: float, rows: Array) -> Array:
-        """Flat rows with one value at the masked dofs, if there are any."""
+    def filled(self, rows: Array) -> Array:
+        """Flat rows in which each masked dof, if there are any, has the value of its stand-in."""
+        return self.with_masked_as(rows[..., self.stand_ins], rows) if self.masked is not None else rows
+
+    def with_masked_as(self, value: float | Array, rows: Array) -> Array:
+        """Flat rows with other values at the masked dofs, if there are any."""
         if self.masked is None:
             return rows
         rows = rows.copy()
@@ -261,7 +269,7 @@ class Space:
 
     def norm(self, rows: Array) -> Array:
         """‖v‖ of each row, whatever it holds at masked dofs."""
-        columns = np.ascontiguousarray(self.with_masked_as(0.0, rows.reshape(len(rows), -1)).T, dtype=np.float64)
+        columns = np.ascontiguousarray(self.filled(rows.reshape(len(rows), -1)).T, dtype=np.float64)
         return np.sqrt(np.einsum("ij,ij->j", columns, self.gram @ columns).clip(0))
 
     @cached_property

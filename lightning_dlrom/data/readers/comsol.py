@@ -52,7 +52,7 @@ def read_export(text: str, values: Array, key: str | None, name: str) -> Source:
         name: What messages call it.
 
     Returns:
-        A column for each case, as in the file, with its expressions end to end and its parameters as labels.
+        A sample for each case, with its expressions end to end and its parameters as labels.
     """
     facts = _facts(text)
     dimension = facts["Dimension"]
@@ -81,7 +81,9 @@ def read_export(text: str, values: Array, key: str | None, name: str) -> Source:
     space = _on_points(values[:, :dimension])
     parts = {expression.partition(" (")[0]: space for expression in expressions}
     note = f"a COMSOL export, whose first {dimension} columns place the nodes"
-    return Source(samples, name, 1, Space.product(parts), labels=swept, notes=(note,))
+    # A sweep keeps its cases in columns, as the user sees them. The steps of one run come first, as in mesh files.
+    array, axis = (samples, 1) if swept.keys() - {"t"} else (samples.T, 0)
+    return Source(array, name, axis, Space.product(parts), labels=swept, notes=(note,))
 
 
 def _columns(header: str, dimension: int) -> list[tuple[str, dict[str, str]]]:
@@ -99,6 +101,8 @@ def _all_of(wanted: list[str], names: list[str]) -> list[str]:
 
 
 def _on_points(points: Array) -> Space:
-    """Values at points, with uniform weights. The nodes are sorted, so that a grid is seen to be one."""
+    """Values at points, with uniform weights. COMSOL lists a grid with x running fastest, so it is sorted."""
     order = sorted_order(points)
-    return replace(Space.vectors(len(points)), fields={"u": Field(order[None, None], points[order])}, element="points")
+    in_order = Field(order[None, None], points[order])
+    field = in_order if in_order.grid else Field.scalar(points)
+    return replace(Space.vectors(len(points)), fields={"u": field}, element="points")

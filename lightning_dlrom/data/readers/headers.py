@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lightning_dlrom.data.readers.cells import Line, is_comment, is_missing, is_number
 from lightning_dlrom.surrogate.names import split_unit
 
+# A row under the names holds units if each cell is in brackets, a dash, or made of these symbols.
 _SYMBOL = (
     r"[kMGcmµμun]?(m|g|s|A|K|mol|N|Pa|J|W|V|Hz|T|S|F|L|l|bar|rad|ohm|Ω|eV)|min|h|deg|°[CF]?|C|psi|ft|in|lbf?|rpm|%"
 )
@@ -35,33 +37,40 @@ def find_head(lines: list[Line], separator: str) -> Head | None:
     """Where the data starts among the first lines of a table, and what names it. None if no line holds numbers."""
     rows = [cells for _, cells in lines]
     patterns = {i: _numeric_columns(cells) for i, cells in enumerate(rows) if not is_comment(cells)}
-    # Later rows win ties, since titles hold numbers too.
+    # The data's pattern holds the most numbers. Later rows win ties, since titles hold numbers too.
     counted = Counter(pattern for pattern in reversed(patterns.values()) if pattern)
     if not counted:
         return None
     numeric = max(counted, key=lambda pattern: counted[pattern] * len(pattern))
-    sound = next(i for i, pattern in patterns.items() if pattern >= numeric)
+    first_sound = next(i for i, pattern in patterns.items() if pattern >= numeric)
+    width = len(rows[first_sound])
 
-    above = {i: _as_names(rows[i], separator) for i in range(sound)}
+    above = [_as_names(cells, separator) for cells in rows[:first_sound]]
     # Between spaces, the words of a title would pass for names.
-    named = [i for i in above if _names(above[i], numeric) and (separator != " " or len(above[i]) == len(rows[sound]))]
-    named = [i for i in named if not (i - 1 in named and _are_units(above[i]))]
-    # Names differ from one another, which the cells of a row such as "failed,failed" do not.
-    place = max(named, key=lambda i: (len(set(above[i]) - {""}) == sum(map(bool, above[i])), i), default=None)
-    has_units = place is not None and place + 1 < sound and _are_units(above[place + 1])
-
+    used = _header_rows(above, numeric, width if separator == " " else None)
+    others = [i for i in range(first_sound) if i in patterns and i not in used]
     # A damaged first row must be refused as data, not skipped as a title.
-    if place is None:
-        damaged = [i for i in range(sound) if i in patterns and _is_like(rows[i], len(rows[sound]))]
+    if used:
+        damaged = [i for i in others if i > used[0] and (len(rows[i]) > 1 or width == 1 or _holds(rows[i]))]
     else:
-        below = range(place + 1 + has_units, sound)
-        damaged = [i for i in below if i in patterns and (len(rows[i]) > 1 or len(numeric) == 1 or _holds(rows[i]))]
-    start = min([*damaged, sound])
-    used = () if place is None else range(place, place + 1 + has_units)
-    titles = [lines[i][0] for i in range(start) if i in patterns and i not in used]
-    if place is None:
+        damaged = [i for i in others if _is_like(rows[i], width)]
+    start = min(damaged, default=first_sound)
+    titles = [lines[i][0] for i in others if i < start]
+    if not used:
         return Head(None, None, start, titles)
-    return Head(_with_units(above[place], above[place + 1] if has_units else []), rows[place], start, titles)
+    return Head(_with_units(*(above[i] for i in used)), rows[used[0]], start, titles)
+
+
+def _header_rows(above: list[list[str]], numeric: frozenset[int], width: int | None) -> list[int]:
+    """Among the rows above the data, that of the names and then that of the units, as far as there are any."""
+    named = [i for i, cells in enumerate(above) if _names(cells, numeric) and width in (None, len(cells))]
+    named = [i for i in named if not (i - 1 in named and _are_units(above[i]))]
+    if not named:
+        return []
+    # Names differ from one another, which the cells of a row such as "failed,failed" do not.
+    distinct = [i for i in named if len(set(above[i]) - {""}) == sum(map(bool, above[i]))]
+    place = (distinct or named)[-1]
+    return [place, place + 1] if place + 1 < len(above) and _are_units(above[place + 1]) else [place]
 
 
 def _numeric_columns(cells: list[str]) -> frozenset[int]:
@@ -97,7 +106,7 @@ def _are_units(cells: list[str]) -> bool:
     return bool(filled) and all(_UNIT.fullmatch(cell) and not is_missing(cell) for cell in filled)
 
 
-def _with_units(names: list[str], units: list[str]) -> list[str]:
+def _with_units(names: list[str], units: Sequence[str] = ()) -> list[str]:
     joined = list(names)
     for i, (name, cell) in enumerate(zip(names, units, strict=False)):
         unit = (cell[1:-1] if cell.startswith(("(", "[")) else cell).strip(" -–")
