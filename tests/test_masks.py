@@ -54,7 +54,7 @@ def test_a_mask_adds_no_modes():
         np.stack([WAVES, 101325 + 0 * WAVES], axis=-1),
         np.stack([WAVES, np.broadcast_to(-110 + 11 * X, WAVES.shape)], axis=1),
         np.hstack([U, np.full_like(U, 999.0)]),
-        np.where(ISLAND | (WAVES > 0.5), 1.0, 1e-3 * WAVES),
+        np.where(ISLAND | (0.3 * MU[:, :1, None] > X), 1.0, 1e-3 * WAVES),
     ],
     ids=["zero", "hot", "walls", "constant channel", "longitude", "constant variable", "front"],
 )

@@ -111,8 +111,7 @@ class Summary:
         errors, sizes = np.zeros((2, space.size))
         for mu, u in self.snapshots.blocks(self.split):
             errors += np.abs(self.approximations["rom"](mu, u) - u).sum(axis=0)
-            sizes += np.abs(u).sum(axis=0)
-        sizes = space.with_masked_as(0.0, sizes)
+            sizes += np.abs(space.with_masked_as(0.0, u)).sum(axis=0)
         largest = np.empty(space.size)
         for field in space.fields.values():
             largest[field.dofs] = sizes[field.dofs].max()

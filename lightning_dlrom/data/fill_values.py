@@ -3,7 +3,10 @@
 Being the same in every sample is not enough: so are boundary values, coordinates and material constants.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from lightning_dlrom.spaces import Array
 
@@ -59,11 +62,11 @@ def find_fill_values(sample: Array, shape: tuple[int, ...], is_output: bool) -> 
     return sorted(map(float, found))
 
 
-def _conventional(values: Array) -> Array:
+def _conventional(values: Any) -> NDArray[np.bool_]:
     return np.isin(np.float32(np.clip(values, -HUGE, HUGE)), CONVENTIONAL)
 
 
-def _is_patch(where: Array) -> bool:
+def _is_patch(where: NDArray[np.bool_]) -> bool:
     """Whether some points of a sample are neither whole variables nor whole sides of a grid."""
     where = where.squeeze()
     if where.ndim > 1:

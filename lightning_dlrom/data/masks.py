@@ -60,8 +60,7 @@ class Mask:
         found = find_fill_values(sample, samples.shape, is_output) if fill_value is None and size >= FIELD_DOFS else []
         fills = found if fill_value is None else [fill_value, float(np.float32(fill_value))]
 
-        missing = _missing(sample, fills)
-        is_masked = missing.all(axis=0)
+        is_masked = np.asarray(_missing(sample, fills).all(axis=0))
         for indices in samples.blocks() if is_masked.any() else ():
             is_masked &= _missing(_not_blank(samples[indices]), fills).all(axis=0)
         # A stated value, such as 0, may be a true one elsewhere.

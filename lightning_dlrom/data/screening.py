@@ -6,7 +6,6 @@ from what the snapshots with the nearest inputs lead one to expect.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -207,13 +206,11 @@ class _Survey:
         """All dofs together, and then each variable if there are several."""
         rows, space = self.side.rows, self.side.space
         sample = self.side.take(some_of(np.arange(len(rows)), space.size))
-        variables: dict[str | None, Any] = {None: slice(None), **_variables(space)}
+        variables: list[tuple[str | None, Indices | slice]] = [(None, slice(None)), *_variables(space).items()]
         if space.masked is not None:
             # A masked point agrees with its stand-in even in noise, which would then pass for smooth.
-            variables = {
-                name: np.setdiff1d(np.arange(space.size)[dofs], space.masked) for name, dofs in variables.items()
-            }
-        parts = [_Part(name, dofs, len(rows), sample) for name, dofs in variables.items()]
+            variables = [(name, np.setdiff1d(np.arange(space.size)[dofs], space.masked)) for name, dofs in variables]
+        parts = [_Part(name, dofs, len(rows), sample) for name, dofs in variables]
         for indices, block in blocks(rows, space.size):
             for part in parts:
                 part.measure(indices, block)
