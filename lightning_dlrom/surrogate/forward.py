@@ -257,8 +257,8 @@ class Surrogate(nn.Module):
 
     def _as_array(self, value: Any, side: int) -> Any:
         """An array from a list, from a masked array, or from a data frame by the names of its columns."""
-        given, wanted = list(getattr(value, "columns", ())), training_names(self.info) if side == 0 else None
-        if wanted and given and all(isinstance(name, str) for name in given):
+        given = list(getattr(value, "columns", ())) if side == 0 else []
+        if given and all(isinstance(name, str) for name in given) and (wanted := training_names(self.info)):
             return np.asarray(value)[:, order_of(wanted, given, "The input")]
         return np.asarray(value.astype(float).filled(np.nan) if hasattr(value, "filled") else value)
 

@@ -80,6 +80,8 @@ def order_of(wanted: Sequence[str], given: Sequence[str], what: str, remedy: str
     Returns:
         The indices that put the given columns in the wanted order.
     """
+    if list(wanted) == list(given):  # The usual case, and queries must be quick.
+        return list(range(len(given)))
     places = locate(wanted, given)
     found = [place for place in places if place is not None]
     missing = [name for name, place in zip(wanted, places, strict=True) if place is None]
