@@ -13,7 +13,7 @@ from scipy.interpolate import LinearNDInterpolator
 
 from benchmarks.peers.transforms import Predictor, Setting, features, root_weights, training_rows
 from lightning_dlrom.snapshots import Side, Snapshots
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces import Array, Indices
 
 # What `side_by_side` searches.
 FNO_SETTINGS: list[Setting] = [
@@ -68,7 +68,7 @@ class _CoveredMesh(_Grid):
         return torch.nn.functional.grid_sample(images, places, padding_mode="border", align_corners=True).flatten(2)
 
 
-def _channels(side: Side, points: int) -> tuple[Array, Array]:
+def _channels(side: Side, points: int) -> tuple[Indices, Indices]:
     """The dofs of each channel, as (channels, points), and the number of the field that it belongs to."""
     dofs = [field.dofs.reshape(-1, points) for field in side.space.fields.values()]
     return np.vstack(dofs), np.repeat(np.arange(len(dofs)), list(map(len, dofs)))

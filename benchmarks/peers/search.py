@@ -115,12 +115,12 @@ class KernelPeer:
 
 # Inputs have a mean square length of 1, which sets the scale of the lengths. Features are searched first, since too
 # few of them look like noise, and lead to a long kernel that more of them then cannot improve.
-FEATURES = {
+FEATURES: dict[str, list[Any]] = {
     "amplitude": [True, False],
     "rank": [4, 8, 16, 32, 64, 128, 256],
     "power": [-0.6, -0.3, -0.15, 0, 0.15, 0.3, 0.5],
 }
-RIDGE_REGRESSION = {
+RIDGE_REGRESSION: dict[str, list[Any]] = {
     **FEATURES,
     "length": [0.12, 0.18, 0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16, 32],
     "ridge": [1e-13, 1e-11, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1],

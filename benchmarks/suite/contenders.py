@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from benchmarks.common import errors_of, seconds_of, timed_fit
-from benchmarks.peers import KERNEL_PEERS, Predictor, fno, with_validation
+from benchmarks.peers import KERNEL_PEERS, Predictor, Setting, fno, with_validation
 from benchmarks.suite.problem import Problem
 from benchmarks.suite.results import COARSE, OURS, Row
 from lightning_dlrom import DLROM, ArrayDataModule
 
-# By the dimensions of space. Those in 1D and 2D are the usual ones for minutes on a CPU; 3D takes as long a step.
+# By the dimensions of space. Those in 1D and 2D suit half a minute on a CPU, and 3D is sized for a step of like cost.
 FNO_DEFAULTS = {
     1: {"modes": 32, "width": 24, "batch": 8},
     2: {"modes": 16, "width": 16, "batch": 8},
@@ -56,10 +56,10 @@ def _fno(shrink: int, problem: Problem, data: ArrayDataModule, limits: Limits) -
     snapshots = with_validation(data.load())
     space = snapshots.outputs.space
     shape = None if problem.mesh else space.shape[-problem.dimensions :]
-    setting = dict(FNO_DEFAULTS[len(shape) if shape else space.field().nodes.shape[1]])
+    setting: Setting = dict(FNO_DEFAULTS[len(shape) if shape else space.field().nodes.shape[1]])
     setting["modes"] //= shrink
     setting["batch"] //= shrink
-    options = {"lr": FNO_RATE, "shape": shape, "periodic": problem.periodic, "clock": limits.clock}
+    options: Setting = {"lr": FNO_RATE, "shape": shape, "periodic": problem.periodic, "clock": limits.clock}
     return fno(snapshots, limits.seconds, **setting, **options), setting
 
 
@@ -71,8 +71,9 @@ def _kernel_peer(label: str, problem: Problem, data: ArrayDataModule, limits: Li
 
 
 def _coarse(problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
-    shape = data.load().inputs.space.shape
-    return lambda rows: problem.coarse(rows.reshape(-1, *shape)), {}
+    shape, solve = data.load().inputs.space.shape, problem.coarse
+    assert solve is not None
+    return lambda rows: solve(rows.reshape(-1, *shape)), {}
 
 
 # Ours comes first, since the FNOs get its seconds.

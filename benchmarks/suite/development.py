@@ -5,6 +5,7 @@ The constants define the problems. They were set so that each solver resolves it
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import skfem
@@ -90,7 +91,7 @@ def cube(coefficients: Array) -> Array:
 
 
 @skfem.BilinearForm
-def _streamline_upwind(u, v, w):
+def _streamline_upwind(u: Any, v: Any, w: Any) -> Array:
     along_u, along_v = (w.bx * grad(f)[0] + w.by * grad(f)[1] for f in (u, v))
     return w.diffusivity * dot(grad(u), grad(v)) + along_u * (v + w.tau * along_v)
 
@@ -123,7 +124,7 @@ def _coarse_advection(parameters: Array) -> Array:
 
 
 @skfem.BilinearForm
-def _conduction(u, v, w):
+def _conduction(u: Any, v: Any, w: Any) -> Array:
     return np.exp(w.a) * dot(grad(u), grad(v))
 
 

@@ -6,6 +6,7 @@ The data here are made anew from its statement.
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,7 +36,7 @@ def _draw_speed(rng: np.random.Generator) -> Array:
 
 
 @skfem.LinearForm
-def _inflow(v, w):
+def _inflow(v: Any, w: Any) -> Array:
     x, y = w.x
     return v * (np.isclose(y, 1) & (SOURCE[0] < x) & (x < SOURCE[1]))
 
