@@ -56,7 +56,7 @@ class Mesh:
             np.pad(points, [(0, 0), (0, 3 - points.shape[1])]),
             np.repeat([kind for kind, _ in blocks], counts).astype(np.uint8),
             np.r_[0, np.repeat([nodes.shape[1] for _, nodes in blocks], counts).cumsum()].astype(np.int64),
-            np.concatenate([nodes.ravel() for _, nodes in blocks] or [[]]).astype(np.int64),
+            np.concatenate([nodes.ravel() for _, nodes in blocks] or [np.empty(0, np.int64)]).astype(np.int64),
         )
 
     @classmethod
@@ -82,14 +82,16 @@ class Mesh:
         """A new `pyvista.UnstructuredGrid` of these points and cells."""
         import pyvista as pv
 
-        grid, cells = pv.UnstructuredGrid(), pv.CellArray.from_arrays
+        def cells(offsets: Any, members: Any) -> Any:
+            return pv.CellArray.from_arrays(offsets, members, deep=True)
+
+        grid = pv.UnstructuredGrid()
         grid.points = self.points
-        kinds, nodes = pv.convert_array(self.kinds.astype(np.uint8), deep=True), (self.offsets, self.connectivity)
+        kinds, nodes = pv.convert_array(self.kinds.astype(np.uint8), deep=True), cells(self.offsets, self.connectivity)
         if self.faces is None:
-            grid.SetCells(kinds, cells(*nodes, deep=True))
+            grid.SetCells(kinds, nodes)
         else:
-            faces, faces_of_cells = cells(*self.faces[:2], deep=True), cells(*self.faces[2:], deep=True)
-            grid.SetPolyhedralCells(kinds, cells(*nodes, deep=True), faces_of_cells, faces)
+            grid.SetPolyhedralCells(kinds, nodes, cells(*self.faces[2:]), cells(*self.faces[:2]))
         return grid
 
     def state(self) -> dict[str, Any]:

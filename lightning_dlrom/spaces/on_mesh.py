@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from lightning_dlrom.spaces.elements import POLYHEDRON, SPLITS, local_masses, reference_nodes, shape_of, simplices_in
 from lightning_dlrom.spaces.mesh import Mesh
@@ -83,7 +84,7 @@ def _at_points(mesh: Mesh) -> Space:
     return Space(gram, (len(vertices),), {"u": field}, f"P{max(degrees)}")
 
 
-def _are_solid(mesh: Mesh, simplices: Indices, parents: Indices) -> Indices:
+def _are_solid(mesh: Mesh, simplices: Indices, parents: Indices) -> NDArray[np.bool_]:
     """Which simplices have a volume. Collapsed cells, and polygons with nodes along their edges, give flat ones."""
     sizes = volumes(mesh.vertices[simplices])
     return sizes > FLAT * np.bincount(parents, sizes)[parents]

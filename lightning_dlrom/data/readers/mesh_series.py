@@ -98,7 +98,7 @@ class Series:
         """The array of a name. Where a solver's cell values were also interpolated to the points, it is the former."""
         found = [array for array in step.arrays if key in (array.name, PREFIXES[array.in_cells] + array.name)]
         if len(found) > 1:
-            self.notes.add(f"took {key} in the cells; for its values at the points, name it as points/{key}")
+            self.notes.add(f"took {key} in the cells, not points/{key}")
         return max(found, key=lambda array: array.in_cells, default=None)
 
     def _missing(self, keys: list[str]) -> InputError:

@@ -2,6 +2,7 @@
 
 from itertools import combinations, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def read_xml_mesh(path: Path) -> Mesh:
         raise InputError(f"{path} holds no mesh in DOLFIN's XML. Give the mesh's own file, not that of its markers.")
     name, corners = _CELLS[mesh.get("celltype")]
 
-    def table(tag: str, columns: list[str], kind: type) -> Array:
+    def table(tag: str, columns: list[str], kind: type) -> Any:
         rows = sorted(mesh.find(tag), key=lambda row: int(row.get("index")))
         return np.array([[row.get(column) for column in columns] for row in rows], kind)
 
@@ -72,9 +73,9 @@ def nodal_values(mesh: Mesh, element: dict[str, str], dofs: Indices, vector: Arr
         return mesh, at_vertices
     _, firsts, nodes = np.unique(dofs[:, 0].ravel(), return_index=True, return_inverse=True)
     points = (weights @ mesh.points[vertices]).reshape(-1, 3)[firsts]
-    kind, nodes = as_vtk_block(name, nodes.reshape(len(vertices), -1), points, path)
+    kind, cells = as_vtk_block(name, nodes.reshape(len(vertices), -1), points, path)
     # VTK's quadratic simplices have the order of its Lagrange ones, whose norm is exact.
-    return Mesh.of_blocks(points, [(SHAPES[name].lagrange if degree > 1 else kind, nodes)]), values[firsts]
+    return Mesh.of_blocks(points, [(SHAPES[name].lagrange if degree > 1 else kind, cells)]), values[firsts]
 
 
 def _lattice(corners: int, degree: int) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyvista as pv
@@ -92,20 +92,21 @@ def _read_grid(files: list[Path]) -> Any:
     return joined.GetOutput()
 
 
-def _guard_end_of_text(reader: Any, path: Path) -> None:
+def _guard_end_of_text(reader: Any, file: BinaryIO) -> None:
     """Where legacy text ends within an array, VTK silently leaves the rest unset. If a word follows, it complains."""
-    with path.open("rb") as file:
-        header = [file.readline() for _ in range(3)]
-        if header[2].strip().upper() == b"ASCII":
-            reader.SetInputString(b"".join([*header, file.read(), b"\nFIELD empty 0\n"]))
-            reader.ReadFromInputStringOn()
+    header = [file.readline() for _ in range(3)]
+    if header[2].strip().upper() == b"ASCII":
+        reader.SetInputString(b"".join([*header, file.read(), b"\nFIELD empty 0\n"]))
+        reader.ReadFromInputStringOn()
 
 
 def _read_pieces(path: Path) -> list[Any]:
     with _complaints() as window:
         reader = pv.get_reader(path).reader
-        if path.suffix.lower() == ".vtk":
-            _guard_end_of_text(reader, path)
+        # Opening it in Python also lets the cache see that a solver reads this file.
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".vtk":
+                _guard_end_of_text(reader, file)
         reader.Update()
     if window.GetOutput():
         # The first line says where in VTK's source it complained, and the second starts with the object's address.

@@ -149,7 +149,7 @@ class _File(ExitStack):
         nodes = nodes.reshape(-1, count) - int(topology.get("BaseOffset", 0))
         return Mesh.of_blocks(points, vtk_blocks([(shape[0], nodes)], points, self.path))
 
-    def _array(self, item: Any) -> Array:
+    def _array(self, item: Any) -> Any:
         item = self._referred(item)
         if (kind := item.get("ItemType", "Uniform")).lower() != "uniform":
             raise InputError(f"{self.path} holds {kind} data, which is not read. Give its arrays as FILE.h5:KEY.")
