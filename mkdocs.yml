@@ -6,6 +6,7 @@ nav:
   - Getting started: index.md
   - New PDEs: new-pde.md
   - Your own data: own-data.md
+  - Files: files.md
   - Mesh files: meshes.md
   - Choosing n: choosing-n.md
   - Models and training: models.md

@@ -109,6 +109,14 @@ def test_tables_of_points_lose_their_coordinates_and_are_put_in_one_order():
     assert "left out x, y" in load(MU, "out").choices["outputs"].reason
 
 
+def test_tables_of_nodes_are_put_in_the_order_of_their_ids():
+    Path("out").mkdir()
+    for i, u in enumerate(U):
+        nodes = np.roll(np.arange(25), i)
+        Path(f"out/{i}.csv").write_text("id,T\n" + "".join(f"{node},{u[node]}\n" for node in nodes))
+    assert np.array_equal(values("out"), U)
+
+
 def test_grids_in_text_keep_their_constant_edges():
     Path("out").mkdir()
     grids = np.concatenate([np.broadcast_to(np.arange(25.0)[:, None], (12, 25, 1)), U[:, :, None] * np.ones(15)], 2)
@@ -126,6 +134,8 @@ def test_a_series_for_each_case_is_a_trajectory():
     outputs = load(MU, ".", test_inputs=MU[10:] + 1, test_outputs="run1?.xdmf").outputs
     assert np.array_equal(outputs.rows[:12], SERIES.reshape(12, -1))
     assert outputs.space.digest == Space.p1(VERTICES, CELLS).over(np.arange(3.0)).digest
+    later = load(MU[:10], "run?.xdmf:u[:,1:]", test_inputs=MU[10:], test_outputs="run1?.xdmf:u[:,1:]").outputs
+    assert np.array_equal(later.rows, SERIES[:, 1:].reshape(12, -1))
     last = load(MU, "run*.xdmf:u[:,-1]").outputs
     assert np.array_equal(last.rows, 3 * U)
     assert last.space.digest == Space.p1(VERTICES, CELLS).digest
@@ -214,6 +224,7 @@ def test_a_slice_in_the_key():
         assert np.array_equal(values(spec), U)
     np.savetxt("a.csv", MU, delimiter=",", header="u[0],u[1],u[2]", comments="")
     assert np.array_equal(values("a.csv:u[1]"), MU[:, 1:2])
+    assert np.array_equal(load("a.csv[:,1]", U).inputs.rows, MU[:, 1:2])
     assert read("a.csv[:5,1:]", "").columns == ["u[1]", "u[2]"]
     refused("a.h5:u[:,3]", r"shape is \(12, 3, 25\)")
     refused("a.h5:u[::-1]", "forward slices")

@@ -63,15 +63,16 @@ def test_names_sort_by_value(values, lead, style):
     ("header", "values", "name"),
     [
         ("nu", SWEEP, lambda v: f"nu_{v}"),
-        ("viscosity[m2/s]", SWEEP, lambda v: f"nu{v:.2e}"),
+        ("viscosity [m2/s]", SWEEP, lambda v: f"nu{v:.2e}"),
         ("nu", SWEEP, lambda v: f"nu_{v}".replace(".", "p")),
-        ("nu", SWEEP / 3, lambda v: f"nu_{v / 1:.3f}/u"),
+        ("nu", SWEEP / 3, lambda v: f"nu_{v:.3f}/u"),
         ("nu", SWEEP / 3, lambda v: f"nu_{v:.2g}"),
         ("angle", SWEEP - 0.5, lambda v: f"a{v:g}"),
         ("angle", SWEEP - 0.5, lambda v: f"a_{v:g}".replace("-", "m")),
         ("T", -SWEEP, lambda v: f"T{v}"),
         ("Re", 100 * (IN_ORDER + 1), lambda v: f"case-{v}"),
         ("Re", 1000 * SWEEP / 7, lambda v: f"Re{v:.0f}"),
+        ("alpha", 2 * IN_ORDER, lambda v: f"aoa{v}"),
         ("n", IN_ORDER + 1, lambda v: f"n_{v}"),
     ],
 )
@@ -129,6 +130,12 @@ def test_two_tables_are_matched_by_their_ids(cells):
     write_table("mu.csv", {"case": cells, "a": MU[:, 0], "b": MU[:, 1], "status": ["ok"] * COUNT}, SHUFFLED)
     outputs_table({"ID": cells, "status": ["ok"] * COUNT}, SHUFFLED[::-1])
     paired(outputs="u.csv")
+
+
+def test_two_tables_with_repeated_cases_in_different_orders_are_refused():
+    write_table("mu.csv", {"case": IN_ORDER // 3, "a": MU[:, 0]})
+    outputs_table({"case": IN_ORDER // 3}, SHUFFLED)
+    refused("same values of 'case' in different orders", outputs="u.csv")
 
 
 def test_groups_are_matched_as_files_are():
@@ -193,6 +200,7 @@ def test_names_that_count_go_by_position(names, columns):
     [
         ([f"nu_{v}" for v in SWEEP], {"nu": 1000 * SWEEP}, "seem to give nu"),
         ([f"nu_{v}" for v in SWEEP], {"nu": [*SWEEP[:-1], 13.0]}, "seem to give nu"),
+        ([f"angle_{i}" for i in IN_ORDER], {"angle": np.radians(SHUFFLED)}, "seem to give angle"),
         ([f"nu_{v}" for v in SWEEP], {"Re": 1 / SWEEP}, "Cannot tell"),
         ([f"nu_{v}".replace(".", "_") for v in SWEEP], {"k": SWEEP}, "Cannot tell"),
         ([f"Re{100 * (i + 1)}" for i in IN_ORDER], {"nu": 0.01 / (IN_ORDER + 1)}, "Cannot tell"),

@@ -66,7 +66,7 @@ def _size(count: int, shape: tuple[int, ...]) -> str:
 
 def _origin(source: Source, axis: int) -> str:
     if source.cases is not None:
-        return f"{source.name}, with {len(source.cases)} cases"
+        return f"{source.name}, cases {source.cases[0]} to {source.cases[-1]}"
     return f"{source.name}, along axis {axis}" if source.axis is None or axis else source.name
 
 

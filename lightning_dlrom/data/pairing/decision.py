@@ -300,4 +300,4 @@ def _order_of(labels: list[Label]) -> str:
     names = next((label for label in labels if label.header is None), None)
     if names is None:
         return "row i of the inputs goes with sample i of the outputs"
-    return f"the rows follow the numbers in {names}: {names.cells[0]}, {names.cells[1]}, …, {names.cells[-1]}"
+    return f"the rows follow the rising numbers in {names}"

@@ -113,6 +113,8 @@ def _aliases(cell: str) -> list[str]:
 
 def by_text(rows: Label, names: Label) -> Indices:
     """For each row, the sample of the same name."""
+    if rows.cells == names.cells:
+        return np.arange(len(rows.cells))
     if len(set(names.cells)) < len(names.cells):
         return join(*([cell.strip().casefold() for cell in label.cells] for label in (rows, names)))
     owners: dict[str, int] = {}

@@ -10,6 +10,8 @@ from lightning_dlrom.spaces import Array, Indices
 
 # A parameter that was stored in single precision differs from its name by this much.
 RELATIVE_ROUND_OFF = 1e-6
+# Even steps that were printed with three or four digits differ by less than this share.
+EVEN = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ def _is_row_number(number: Number) -> bool:
     return number.counts and number.levels[0] <= 1
 
 
+def _is_shuffled_sweep(values: Array) -> bool:
+    """Whether values are evenly spaced but not rising, so that a count in the names may be them in another unit."""
+    steps = np.diff(np.unique(values))
+    return len(steps) > 1 and bool(np.ptp(steps) < EVEN * steps.mean() and (np.diff(values) < 0).any())
+
+
 def _levels_of(values: Array, number: Number, may_be_rounded: bool) -> Indices:
     """The level of a number that each value would be printed as, or `MISSING`."""
     levels = number.levels
@@ -90,7 +98,7 @@ def find_matches(numbers: list[Number], table: Array, columns: list[str], stated
         found = {i: _match(number, columns[i], table[:, i], i in named or bool(stated)) for i in free}
         fitting = [i for i in named if found[i].is_nested] or [i for i in free if found[i].is_whole]
         # In T_3.vtu, 3 may count the files of a field T, beside a parameter T.
-        if not fitting and named and not _is_row_number(number):
+        if not fitting and named and (not _is_row_number(number) or _is_shuffled_sweep(table[:, named[0]])):
             fitting = named
         if fitting:
             match = found[fitting[0]]

@@ -47,7 +47,7 @@ class Number:
     @property
     def counts(self) -> bool:
         """Whether it counts by ones. Up to half of the numbers may be missing, as those of failed jobs are."""
-        return self.is_whole and bool(np.ptp(self.levels) < 2 * len(self.levels))
+        return self.is_whole and 1 in np.diff(self.levels) and bool(np.ptp(self.levels) < 2 * len(self.levels))
 
     @property
     def strides(self) -> bool:

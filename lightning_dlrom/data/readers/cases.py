@@ -1,5 +1,6 @@
 """One mesh file or one table for each case, each read once, since that is slow."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_dlrom.data.readers.keyed import joined, sliced
-from lightning_dlrom.data.readers.lazy import ALL, Index, check_shape
+from lightning_dlrom.data.readers.lazy import Index, check_shape
 from lightning_dlrom.data.readers.meshes import stacked
 from lightning_dlrom.data.readers.source import Source, some
 from lightning_dlrom.errors import InputError
@@ -18,6 +19,8 @@ from lightning_dlrom.spaces.space import sorted_order
 MAX_VARIABLES = 10
 # Each file may add a remark of its own, and a run prints only a few lines.
 MAX_NOTES = 3
+
+_COORDINATE = re.compile(r"[xyz](\W.*)?|points:\d", re.IGNORECASE)
 
 ReadOne = Callable[[Path, Source | None], Source]
 """Reads a file. It is given the first case, whose mesh need not be built again."""
@@ -80,13 +83,25 @@ def stack_tables(paths: list[Path], first: Source, read_one: ReadOne, wanted: li
     for number, path in enumerate(paths):
         source = read_one(path, first) if number else first
         check_shape(source.shape, path, first.shape, paths[0])
-        if sorted(source.columns or []) != sorted(first.columns or []):
-            raise InputError(f"{path} has other columns than {paths[0]}. Name those that all have, as FOLDER:a,b.")
-        order = [source.columns.index(column) for column in first.columns] if source.columns and first.columns else ALL
-        array[number] = source.array[:, order]
+        array[number] = _arranged_as(first, source)
     if len(array[0]) == 1:
         return Source(array[:, 0], name, 0, columns=first.columns, table=True, notes=first.notes)
     return _by_points(array, first.columns, wanted, name, first.notes)
+
+
+def _arranged_as(first: Source, table: Source) -> Array:
+    """A table's values in the first one's order of columns, and of rows if those have ids or names."""
+    if sorted(table.columns or []) != sorted(first.columns or []):
+        raise InputError(f"{table.name} has other columns than {first.name}. Give all cases the same.")
+    values = table.array
+    if table.columns and first.columns and table.columns != first.columns:
+        values = values[:, [table.columns.index(column) for column in first.columns]]
+    for header, cells in first.labels.items():
+        own = table.labels.get(header, cells)
+        if own != cells and len(set(cells)) == len(cells) and set(own) == set(cells):
+            rows = {cell: row for row, cell in enumerate(own)}
+            return values[[rows[cell] for cell in cells]]
+    return values
 
 
 def _by_points(
@@ -98,14 +113,14 @@ def _by_points(
     others = [i for i, column in enumerate(names) if column not in (wanted or [])]
     coordinates = [] if is_grid else _coordinates(array, others)
     kept = [names.index(column) for column in wanted] if wanted else [i for i in others if i not in coordinates]
-    if is_grid and not wanted:
-        return Source(array, name, 0, notes=notes)
 
-    points = array[:, :, coordinates]
-    if len(moved := np.flatnonzero((points != points[0]).any(axis=(1, 2)))):
-        for number in moved:
-            array[number, sorted_order(points[0])] = array[number, sorted_order(points[number])]
+    points = array[0][:, coordinates]
+    if moved := [table for table in array if not np.array_equal(table[:, coordinates], points)]:
+        for table in moved:
+            table[sorted_order(points)] = table[sorted_order(table[:, coordinates])]
         notes += (f"put the rows of {len(moved)} files in the order of the first file's points",)
+    if unlike := [names[i] for i in others if i not in coordinates + kept and _COORDINATE.fullmatch(names[i])]:
+        notes += (f"{some(unlike)} differs between the files, so their rows are taken as they stand",)
     if coordinates and not wanted:
         notes += (f"left out {some([names[i] for i in coordinates])}, the same in every case",)
     if len(kept) > MAX_VARIABLES:

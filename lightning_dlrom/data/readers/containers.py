@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import scipy.io
 import scipy.sparse as sp
 import torch
 
-from lightning_dlrom.data.readers.lazy import ALL, Index, Lazy
+from lightning_dlrom.data.readers.lazy import ALL, Index, KeptOpen, Lazy, Reopened
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import BLOCK_VALUES
 
@@ -27,12 +28,12 @@ class Contents:
     Attributes:
         names: Lists its arrays, with slashes between the levels.
         get: The array of a name, or None if there is none.
-        needs_open: Whether its arrays can be read only while the file is open.
+        later: If its arrays can be read only while the file is open, what stands for one of them afterwards.
     """
 
     names: Callable[[], list[str]]
     get: Callable[[str], Any]
-    needs_open: bool = False
+    later: type[Reopened] | None = None
 
 
 def as_array(value: Any) -> Any:
@@ -85,7 +86,8 @@ def _numpy(path: Path) -> Iterator[Contents]:
         yield Contents(lambda: [""], {"": _Mapped(path) if is_large else loaded}.get)
         return
     with loaded:
-        yield Contents(lambda: loaded.files, lambda name: _without_objects(lambda: loaded.get(name), f"{path}:{name}"))
+        get = cache(lambda name: _without_objects(lambda: loaded.get(name), f"{path}:{name}"))
+        yield Contents(lambda: loaded.files, get)
 
 
 def _torch_leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -178,7 +180,7 @@ def _netcdf(path: Path) -> Iterator[Contents]:
         leaves = dict(_netcdf_leaves(file))
         # Coordinates can be asked for, but are not offered.
         data = [name for name, variable in leaves.items() if variable.dimensions != (variable.name,)]
-        yield Contents(lambda: data, lambda name: _Variable(leaves[name]) if name in leaves else None, True)
+        yield Contents(lambda: data, lambda name: _Variable(leaves[name]) if name in leaves else None, KeptOpen)
 
 
 def _hdf5(path: Path) -> AbstractContextManager[Contents]:

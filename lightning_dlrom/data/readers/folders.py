@@ -54,7 +54,7 @@ def find_cases(place: str, kinds: Kinds) -> Cases:
         raise InputError(f"{place} is a set that `generate` made. Give it as --data.snapshots.")
     files = [entry for entry in entries if _suffix(entry) in kinds.known]
     others = [entry for entry in entries if _suffix(entry) not in kinds.known]
-    in_folders = [found for folder in filter(os.path.isdir, others) if (found := _all_within(folder, kinds))]
+    in_folders = [found for folder in sorted(filter(os.path.isdir, others)) if (found := _all_within(folder, kinds))]
     n_meshes = sum(_suffix(file) in kinds.meshes for file in files)
     if n_meshes < 2 and len(in_folders) > max(len(files), 1):
         chosen, left_out = [_the_file_of_a_case(place, found, kinds) for found in in_folders], files

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_dlrom.data.readers.containers import Contents
-from lightning_dlrom.data.readers.lazy import Index, Lazy, Transposed
+from lightning_dlrom.data.readers.lazy import Index, Lazy, Reopened, Transposed
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage.hdf5 import opened_to_read
 
@@ -66,7 +66,7 @@ def open_datasets(path: Path) -> Iterator[Contents]:
 
     try:
         with opened_to_read(path) as file:
-            yield Contents(names, get, needs_open=True)
+            yield Contents(names, get, Reopened)
     except OSError as error:
         if "signature not found" in str(error):
             raise InputError(f"{path} is not an HDF5 file. Give it the ending of its real format.") from error
@@ -110,4 +110,4 @@ def _matlab_array(file: h5py.File, name: str) -> Any:
 def open_matlab(path: Path) -> Iterator[Contents]:
     """The arrays of a MAT-file of version 7.3."""
     with opened_to_read(path) as file:
-        yield Contents(lambda: list(_matlab_names(file, "")), lambda name: _matlab_array(file, name), needs_open=True)
+        yield Contents(lambda: list(_matlab_names(file, "")), lambda name: _matlab_array(file, name), Reopened)

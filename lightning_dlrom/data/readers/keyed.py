@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from lightning_dlrom.data.readers.case_names import distinctive
 from lightning_dlrom.data.readers.containers import CONTAINERS, Contents
 from lightning_dlrom.data.readers.keys import Place, locate, split_cut, split_names
-from lightning_dlrom.data.readers.lazy import ALL, Index, Joined, Reopened, Sliced, Stacked, spelled_out
+from lightning_dlrom.data.readers.lazy import ALL, Index, Joined, Sliced, Stacked, spelled_out
 from lightning_dlrom.data.readers.source import Source, end_axes
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import IN_MEMORY_BYTES
@@ -66,7 +66,7 @@ def _variable(paths: list[Path], cases: list[str] | None, first: Contents, place
     if cases is not None:
         return Source(Stacked(paths, partial(_opened_case, paths, place)), name, 0, cases=cases)
     array = _array(paths[0], first, place)
-    array = Reopened(partial(_opened_case, paths, place, 0), array) if first.needs_open else array
+    array = first.later(partial(_opened_case, paths, place, 0), array) if first.later else array
     return Source(array, name, 0 if place.cases else None, cases=place.cases)
 
 
@@ -102,17 +102,21 @@ def sliced(source: Source, cut: Index | None) -> Source:
     cut = spelled_out(cut, len(shape))
     if len(cut) > len(shape) or any(isinstance(i, int) and not -n <= i < n for i, n in zip(cut, shape, strict=False)):
         raise InputError(f"The slice in {source.name} does not fit the array, whose shape is {shape}.")
-    if source.space is not None and any(entry != ALL for entry in cut[-len(source.space.shape) :]):
+    # The space of test files may be that of whole trajectories, while these are the steps of one.
+    spatial = min(len(source.space.shape), len(shape) - 1) if source.space else int(bool(source.variables))
+    if any(entry != ALL for entry in cut[len(cut) - spatial :]):
         raise InputError(f"The slice in {source.name} would cut its mesh. Slice only the cases and the steps.")
-    if source.axis == 0 and isinstance(cut[0], int):
-        cut = (slice(cut[0], cut[0] + 1 or None), *cut[1:])
-    columns = source.columns and source.columns[cut[-1]]
+    # A known sample axis stays an axis, and a table stays a table.
+    kept = len(cut) if source.table else int(source.axis == 0)
+    slices: list[slice] = [slice(entry, entry + 1 or None) if isinstance(entry, int) else entry for entry in cut]
+    array = Sliced(source.array, (*slices[:kept], *cut[kept:]))
     return replace(
         source,
-        array=Sliced(source.array, cut)[...] if source.table else Sliced(source.array, cut),
-        columns=[columns] if isinstance(columns, str) else columns,
-        labels={header: cells[cut[0]] for header, cells in source.labels.items()},
-        cases=source.cases and source.cases[cut[0]],
+        array=array[...] if source.table else array,
+        columns=source.columns and source.columns[slices[-1]],
+        labels={header: cells[slices[0]] for header, cells in source.labels.items()},
+        cases=source.cases and source.cases[slices[0]],
+        doubtful_header=source.doubtful_header and not slices[0].start,
     )
 
 

@@ -1,8 +1,10 @@
 """Arrays whose values stay in their files until they are indexed."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,22 @@ class Reopened(Lazy):
     def _read(self, index: Index) -> Any:
         with self.opened() as array:
             return array[index]
+
+
+class KeptOpen(Reopened):
+    """The same for a file that is slow to open. It stays open from its first read until the array is dropped."""
+
+    @cached_property
+    def _array(self) -> Any:
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
+        return stack.enter_context(self.opened())
+
+    def _read(self, index: Index) -> Any:
+        return self._array[index]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_array"}
 
 
 class Transposed(Lazy):

@@ -124,10 +124,10 @@ class Samples:
             if here.any():
                 try:
                     block = source.array[along(axis, as_run(indices[here] - start))]
-                except OSError as error:
+                except (OSError, RuntimeError) as error:
                     raise InputError(f"Cannot read {source.name}: it is damaged ({error}). Write it again.") from error
                 # A copy is made only of what is not yet float64 in C order, or belongs to someone else.
-                block = np.require(np.moveaxis(block, axis, 0) if axis else block, np.float64, "COWE")
+                block = np.require(np.moveaxis(block, axis, 0) if axis else block, np.float64, ("C", "O", "W", "E"))
                 blocks.append((here, block.reshape(len(block), -1)))
         if len(blocks) == 1:
             return blocks[0][1]
