@@ -73,7 +73,7 @@ def eigenpairs(
         total: The trace of CM.
         span: Columns that span the leading modes. They may be linearly dependent, and are overwritten.
     """
-    basis = np.eye(gram.shape[0]) if span is None else _orthonormal(span)
+    basis = np.eye(gram.shape[0]) if span is None else _well_conditioned(span, gram)
     weighted = gram @ basis
     projected = weighted.T @ covariance(weighted) if span is not None else gram @ covariance(weighted)
     values, vectors = scipy.linalg.eigh(projected, weighted if span is None else basis.T @ weighted)
@@ -81,6 +81,15 @@ def eigenpairs(
     keep = np.flatnonzero(values > ROUND_OFF * max(values[-1], 0.0))[::-1]
     modes = vectors[:, keep] if span is None else basis @ vectors[:, keep]
     return Spectrum(values[keep], modes, total, gram)
+
+
+def _well_conditioned(columns: Array, gram: sp.csr_array) -> Array:
+    """A basis of their span that is orthonormal in M's diagonal, so that dofs of tiny weight amplify no round-off."""
+    scale = np.sqrt(gram.diagonal())[:, None]
+    columns *= scale
+    basis = _orthonormal(columns)
+    basis /= scale
+    return basis
 
 
 def _orthonormal(columns: Array) -> Array:

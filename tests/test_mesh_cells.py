@@ -18,6 +18,7 @@ from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.spaces.formats import open_mesh
 from lightning_dlrom.spaces.on_mesh import scalar_space
 from lightning_dlrom.spaces.paraview import write_vtu
+from lightning_dlrom.spectra import pod
 from tests.mesh_files import MU, grid_of, quads, read, smooth
 
 Kind = pv.CellType
@@ -155,3 +156,13 @@ def test_cells_that_cannot_be_used_are_named_and_not_called_damaged():
         with pytest.raises(InputError, match=cause) as refusal:
             space_of(name)
         assert "damaged" not in str(refusal.value)
+
+
+def test_points_that_only_ghosts_use_are_reproduced_by_the_modes():
+    points, cells = quads(8)
+    grid = grid_of(points, cells)
+    grid.cell_data["vtkGhostType"] = np.uint8(points[cells].mean(axis=1)[:, 0] > 0.7)
+    grid.save("piece.vtu")
+    u = smooth(points, np.random.default_rng(0).uniform(size=(200, 2)))
+    modes = pod(lambda: [u], space_of("piece.vtu").gram, rank=512).truncated(12)
+    assert np.abs(modes.project(u) - u).max() < 0.02
