@@ -14,9 +14,8 @@ from lightning_dlrom.spectra import Spectrum
 MAX_BASIS_VALUES = 2**24
 # A snapshot below this share of the mean norm counts as vanishing, as a quarter of Burgers' do.
 VANISHING = 0.01
-# An amplitude is split off if norms span this factor, and no snapshot is over 60° from the mean, which keeps
-# the amplitude positive. The factor was set on the validation splits of the shipped recipes.
-AMPLITUDE_RANGE = 4
+# An amplitude can matter if norms span this factor. It stays positive if no snapshot is over 60° from the mean.
+AMPLITUDE_RANGE = 2
 LEAST_COSINE = 0.5
 
 
@@ -49,10 +48,10 @@ class Basis:
             The basis.
         """
         frame = side.frame if centred else side.frame.uncentred()
-        most = max(least, min(most, max(USUAL_RANK, MAX_BASIS_VALUES // side.space.size)))
+        most = max(least, min(most, most_modes(side)))
         # Smooth data are done after one small attempt, so try that before the full rank.
         for rank in sorted({min(most, max(USUAL_RANK, least)), most}) if tolerance else [most]:
-            spectrum = side.spectrum(rank, scaled=True) if centred else side.pod(frame, rank)
+            spectrum = side.spectrum(rank, scaled=True, centred=centred)
             needed = max(least, spectrum.rank_for(tolerance)) if tolerance else rank
             if needed < rank:
                 break
@@ -90,6 +89,11 @@ class Basis:
         return Synthesis(self.spectrum.modes, self.frame.offset, self.frame.unit, dtype)
 
 
+def most_modes(side: Side) -> int:
+    """The largest rank whose basis is quick to compute and to keep."""
+    return max(USUAL_RANK, MAX_BASIS_VALUES // side.space.size)
+
+
 def some_vanish(outputs: Side) -> bool:
     """Whether some solutions are about zero. A basis without an offset gets those exactly."""
     return bool(outputs.norms.min() < VANISHING * outputs.norms.mean())
@@ -109,7 +113,7 @@ def all_lean_one_way(outputs: Side) -> bool:
 
 
 def has_amplitude(outputs: Side) -> bool:
-    """Whether the solutions differ much in size and little in direction."""
+    """Whether the solutions differ in size and little in direction, so that a log-amplitude is worth a try."""
     return bool(outputs.norms.max() >= AMPLITUDE_RANGE * outputs.norms.min()) and all_lean_one_way(outputs)
 
 

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -113,11 +114,14 @@ class Side:
         logged = [
             field.dofs.ravel() for field in self.space.fields.values() if _is_lognormal(block[:, field.dofs.ravel()])
         ]
-        return self.in_logarithms(logged) if logged else self
+        return self._in_logarithms(logged) if logged else self
 
-    def in_logarithms(self, parts: list[Indices] | None = None) -> "Side":
-        """This side with the logarithm of those fields, by their dofs, that are positive; by default of any."""
-        parts = parts or [field.dofs.ravel() for field in self.space.fields.values()]
+    @cached_property
+    def logarithms(self) -> "Side":
+        """This side with the logarithm of every field that is positive; itself if there is none."""
+        return self._in_logarithms([field.dofs.ravel() for field in self.space.fields.values()])
+
+    def _in_logarithms(self, parts: list[Indices]) -> "Side":
         lowest = np.min([rows.min(axis=0) for rows in self.blocks("train")], axis=0)
         positive = [dofs for dofs in parts if lowest[dofs].min() > 1e6 * TINY]
         return replace(self, logged=np.concatenate(positive)) if positive else self
@@ -130,17 +134,24 @@ class Side:
         return first + sum((block - first).sum(axis=0) for block in self.blocks("train")) / len(self.splits["train"])
 
     @cached_property
+    def deviations(self) -> Array:
+        """The standard deviation of each dof over the training split."""
+        squares = sum(((block - self.mean) ** 2).sum(axis=0) for block in self.blocks("train"))
+        return np.sqrt(squares / len(self.splits["train"]))
+
+    @cached_property
     def norms(self) -> Array:
         """‖v‖ of each training sample."""
         return np.concatenate([self.space.norm(block) for block in self.blocks("train")])
 
-    def spectrum(self, rank: int, scaled: bool = False) -> Spectrum:
+    def spectrum(self, rank: int, scaled: bool = False, centred: bool = True) -> Spectrum:
         """The POD of the training split, with at most `rank` modes.
 
-        It is uncentred and in the space's own norm, unless `scaled` asks for the centred `frame`.
+        It is uncentred and in the space's own norm, unless `scaled` asks for the `frame`, with or without its offset.
         """
         if scaled:
-            return self._remembered("centred", rank, lambda: self.pod(self.frame, rank))
+            frame, kind = (self.frame, "centred") if centred else (self.frame.uncentred(), "scaled")
+            return self._remembered(kind, rank, lambda: self.pod(frame, rank))
         return self._remembered("raw", rank, lambda: self._uncentred(rank))
 
     def _remembered(self, kind: str, rank: int, compute: Callable[[], Spectrum]) -> Spectrum:
@@ -176,14 +187,17 @@ class Side:
     def _units(self, frame: Frame) -> Iterator[Array]:
         return (block / frame.unit for block in self.blocks("train"))
 
-    def pod(self, frame: Frame, rank: int) -> Spectrum:
-        """The POD in a frame, of as many training samples as that rank needs; symmetric images fill a shortfall."""
+    def pod(self, frame: Frame, rank: int, extra: Array | None = None) -> Spectrum:
+        """The POD in a frame, of as many training samples as that rank needs, and of any `extra` flat rows.
+
+        Symmetric images fill a shortfall.
+        """
         train, wanted = self.splits["train"], max(2048, 32 * rank)
         some = replace(self, splits={"train": train[:: max(1, len(train) // wanted)]})
         some.symmetries = self.symmetries[: max(0, -(-wanted // len(train)) - 1)]
 
         def blocks() -> Iterator[Array]:
-            for block in some.blocks("train", augmented=True):
+            for block in chain(some.blocks("train", augmented=True), [] if extra is None else [extra]):
                 shifted = block - frame.offset
                 yield np.divide(shifted, frame.unit, out=shifted)
 
@@ -259,6 +273,25 @@ class Snapshots:
     def count(self, split: Split) -> int:
         """The number of snapshots in a split."""
         return len(self.inputs.splits[split])
+
+    def with_splits(self, symmetries: bool = True, **splits: Indices) -> "Snapshots":
+        """The set with other increasing rows in some splits, and maybe without its symmetries."""
+        changed: Any = {**self.inputs.splits, **splits}
+        inputs, outputs = (
+            replace(side, splits=changed, symmetries=side.symmetries if symmetries else [])
+            for side in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=inputs, outputs=outputs)
+
+    @cached_property
+    def parameter_count(self) -> int | None:
+        """p, if it is known, or if the inputs or their logarithms are sums of a few fixed fields."""
+        if self.n_parameters is not None:
+            return self.n_parameters
+        sides = dict.fromkeys((self.inputs, self.inputs.logarithms))
+        ranks = [side.spectrum(USUAL_RANK, scaled=True).exact_rank() for side in sides]
+        # N samples always lie in a space of N − 1 dimensions, which says nothing.
+        return min((rank for rank in ranks if rank is not None and 2 * rank < self.count("train")), default=None)
 
     def blocks(self, split: Split, augmented: bool = False) -> Iterator[tuple[Array, Array]]:
         """A pass over the pairs of a split, as flat float64 rows."""

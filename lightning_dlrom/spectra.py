@@ -15,6 +15,8 @@ from lightning_dlrom.spaces import Array
 
 # Eigenvalues this far below the largest are round-off, and their modes are noise.
 ROUND_OFF = 1e-14
+# A tail this far below the last mode is rounding. The smoothest fields' modes fall tenfold from one to the next.
+RANK_GAP = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,12 @@ class Spectrum:
     def rank_for(self, tolerance: float) -> int:
         """The fewest modes whose tail is within `tolerance` of √total; `rank` if none is."""
         return min(int(np.sum(self.tails > tolerance * np.sqrt(self.total))), self.rank)
+
+    def exact_rank(self) -> int | None:
+        """The number of modes after which nothing is left but rounding; None if the values only fade."""
+        tails = self.tails
+        ended = (tails[1:] < RANK_GAP * np.sqrt(self.values)) & (tails[1:] < RANK_GAP * tails[0])
+        return int(ended.argmax()) + 1 if ended.any() else None
 
     def truncated(self, rank: int) -> "Spectrum":
         """The first `rank` eigenpairs."""

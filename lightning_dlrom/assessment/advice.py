@@ -102,8 +102,10 @@ def advise(
     linear = int(enough[0]) + 1 if len(enough) else None
     candidates = {"output tail": linear}
     measured: dict[int, float] = {}
-    if snapshots.n_parameters is not None:
-        candidates["parameter count"] = snapshots.n_parameters
+    # With a solver at hand, the measured bound says more than the number of terms in a field's series.
+    parameters = snapshots.parameter_count if solve is None else snapshots.n_parameters
+    if parameters is not None:
+        candidates["parameter count"] = parameters
     elif solve is not None:
         measured = _measured_bound(snapshots, solve, tolerance / MARGIN, measure, linear or len(errors))
         candidates["measured input bound"] = min(

@@ -5,7 +5,6 @@ The constants were set on sixteen fits of 60 to 5000 snapshots, from two paramet
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -66,10 +65,10 @@ def fit_error_scale(network: nn.Module, snapshots: Snapshots, coordinates: Coord
     Training errors are many and show where the network is poor, unless it interpolates them. Validation errors are
     honest, but may be three. So the first give a trend, and the second correct it as far as their number allows.
     """
-    rows = some_rows(snapshots.count("train"), ROWS)
+    splits, rows = snapshots.inputs.splits, some_rows(snapshots.count("train"), ROWS)
     anchors = some_rows(len(rows), ANCHORS)
     reader, anchors_remoteness = _reader(snapshots, coordinates, rows[anchors])
-    some = _shortened(snapshots, {"train": rows, "val": some_rows(snapshots.count("val"), ROWS)})
+    some = snapshots.with_splits(train=splits["train"][rows], val=splits["val"][some_rows(len(splits["val"]), ROWS)])
     train, val = (_sample(network, reader, some, split) for split in ("train", "val"))
     train.clues.remoteness[anchors] = anchors_remoteness
 
@@ -89,14 +88,6 @@ def _usual(remoteness: Array, log_sizes: Array) -> Usual:
     ceiling = np.quantile(targets - (slopes * log_sizes).sum(axis=2), USUAL_FOR_SIZE, axis=0)
     least, most = np.quantile(remoteness, USUAL)[:, None]
     return Usual(least, most, ceiling, slopes)
-
-
-def _shortened(snapshots: Snapshots, positions: dict[Split, Indices]) -> Snapshots:
-    """The set with only the rows at some positions within some splits."""
-    splits = snapshots.inputs.splits
-    splits = {**splits, **{split: splits[split][kept] for split, kept in positions.items()}}
-    inputs, outputs = (replace(side, splits=splits) for side in (snapshots.inputs, snapshots.outputs))
-    return replace(snapshots, inputs=inputs, outputs=outputs)
 
 
 def _reader(snapshots: Snapshots, coordinates: Coordinates, anchors: Indices) -> tuple[ClueReader, Array]:

@@ -14,7 +14,13 @@ from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, cases_needed
 
 
-def calibrated(network: nn.Module, snapshots: Snapshots, kind: type[Surrogate] = Surrogate, **info: Any) -> Surrogate:
+def calibrated(
+    network: nn.Module,
+    snapshots: Snapshots,
+    kind: type[Surrogate] = Surrogate,
+    validated: nn.Module | None = None,
+    **info: Any,
+) -> Surrogate:
     """The surrogate of a network, with flags and bounds.
 
     Flags and the error scale see only training and validation snapshots. Nothing is chosen on the calibration and
@@ -24,13 +30,14 @@ def calibrated(network: nn.Module, snapshots: Snapshots, kind: type[Surrogate] =
         network: Maps flat inputs to flat outputs, on the CPU.
         snapshots: What it was trained on.
         kind: The class of the result.
+        validated: If the network has learnt from the validation split too, the same from before that.
         **info: Plain values for the surrogate's `info`.
 
     Returns:
         A surrogate that is ready to query and to save.
     """
     coordinates = fit_coordinates(snapshots)
-    scale = fit_error_scale(network, snapshots, coordinates)
+    scale = fit_error_scale(network if validated is None else validated, snapshots, coordinates)
     splits: list[Split] = ["calibration"] if snapshots.own_test else ["calibration", "test"]
     blocks = (block for split in splits for block in errors_of(network, snapshots, split))
     with np.errstate(invalid="ignore", over="ignore"):

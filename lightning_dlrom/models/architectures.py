@@ -1,28 +1,61 @@
 """What prepares a DL-ROM's networks, and the way for networks that work in full space."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from lightning_dlrom.assessment.advice import Advice
-from lightning_dlrom.choices import Choices
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.preparation import Prepared
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.networks import Codec, Networks
 from lightning_dlrom.snapshots import Side, Snapshots
+from lightning_dlrom.training.limits import Limits
 
 # Adam's rate and batch size that were best for the paper's networks; see docs/paper.md.
 FULL_SPACE_PLAN = Plan(steps=5000, batch_size=32, lr=1e-3, preconditioned=False, reason="for networks in full space")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a model asks of its architecture.
+
+    Attributes:
+        latent_dim: n; None if the architecture is to choose it.
+        dtype: Of the networks.
+        loss: What they will train on.
+        limits: The Trainer's.
+        is_extended: Whether a subclass adds to the loss or the answers, which closed-form steps know nothing of.
+    """
+
+    latent_dim: int | None
+    dtype: torch.dtype
+    loss: Loss
+    limits: Limits
+    is_extended: bool
+
+    @property
+    def narrows(self) -> bool:
+        """Whether n can wait for the last stage, which fits a linear autoencoder to the answers."""
+        joint = self.loss.trains_reduced_map and not self.loss.two_stage
+        return self.latent_dim is None and joint and not self.is_extended
 
 
 class Architecture(ABC):
     """Prepares encoder, decoder and reduced map for a set of snapshots."""
 
     method = "DL-ROM"
+    # Whether `search` can do without n. If not, "auto" takes the advice.
+    chooses_latent_dim = False
+
+    def search(self, snapshots: Snapshots, request: Request) -> Prepared:
+        """What a fit calls. An architecture may try several ways here, and give the best."""
+        assert request.latent_dim is not None
+        return self.prepare(snapshots, request.latent_dim, request.dtype)
 
     @abstractmethod
     def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
@@ -44,10 +77,6 @@ class Architecture(ABC):
     def advised(self, advice: Advice) -> int:
         """The n to take for "auto"."""
         return advice.latent_dim
-
-    def rivals(self, snapshots: Snapshots, choices: Choices) -> dict[str, Any]:
-        """By name, the architectures that `compare` should also try if φ limits one with these choices."""
-        return {}
 
 
 class FullSpace(Architecture):

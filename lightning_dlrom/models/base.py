@@ -12,7 +12,7 @@ from pytorch_lightning import Callback
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_dlrom.assessment.errors import ErrorTally, Figures, figures, on_arrays
+from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, figures, on_arrays
 from lightning_dlrom.choices import Choice
 from lightning_dlrom.data.batches import VAL_BATCH_FACTOR, Batch, EvaluationBatches, SetBatch
 from lightning_dlrom.errors import InputError
@@ -25,15 +25,11 @@ from lightning_dlrom.training.best import BestWeights
 from lightning_dlrom.training.divergence import DivergenceCheck
 from lightning_dlrom.training.errors import ErrorLog
 from lightning_dlrom.training.overrides import Overrides, as_scored
-from lightning_dlrom.training.schedule import Decay, ManualDecay, Shape
+from lightning_dlrom.training.schedule import WARM_UP, Decay, ManualDecay, Shape
 from lightning_dlrom.training.setup import Preparation, put_first
-from lightning_dlrom.training.soap import SOAP
 from lightning_dlrom.training.threads import CPUSettings
 
 OptimizerCallable = Callable[[Iterable[Any]], Optimizer]
-
-# Steps over which the default optimisers' rate rises, while their moments rest on few gradients.
-WARM_UP = 20
 
 
 class SurrogateModule(PytorchLightningOnly, BuiltModule):
@@ -136,12 +132,10 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
         if self.make_optimizer is not None:
             optimizer, warm_up = self.make_optimizer(parameters), 1
         else:
-            kind = SOAP if plan.preconditioned else torch.optim.AdamW
-            self._planned("optimizer", None, kind.__name__)
             lr = self._planned("lr", self.requested_lr, plan.lr)
             decay = self._planned("weight_decay", self.weight_decay, plan.weight_decay)
-            betas: dict[str, Any] = {"betas": plan.betas} if plan.betas else {}
-            optimizer, warm_up = kind(parameters, lr, weight_decay=decay, **betas), WARM_UP
+            optimizer, warm_up = plan.optimizer(parameters, lr, decay), WARM_UP
+            self._planned("optimizer", None, type(optimizer).__name__)
         scheduler = Decay(optimizer, self.trainer, self.schedule, warm_up)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -175,7 +169,7 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         if self.trainer.state.fn != "fit":
-            self._count_in_full_space(Batch.of(batch), but="pod")
+            self._count_in_full_space(Batch.of(batch), self.validated().approximations(), but="pod")
             return
         # A rank may hold no sample; it must still run the networks, and take part when the errors are summed.
         batch, count = Batch.of(batch), None
@@ -188,11 +182,13 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
                 metric.update(squared.sqrt()[:count], *encoded.sizes[:count].T)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._count_in_full_space(Batch.of(batch))
+        self._count_in_full_space(Batch.of(batch), self.approximations())
 
-    def _count_in_full_space(self, batch: Batch, but: str | None = None) -> None:
+    def _count_in_full_space(
+        self, batch: Batch, approximations: dict[str, Approximation], but: str | None = None
+    ) -> None:
         (mu, u), (space, mean) = batch.exact(), self._solutions()
-        for name, approximate in self.approximations().items():
+        for name, approximate in approximations.items():
             if name != but:
                 tally = self._counted.setdefault(name, ErrorTally(space, mean, True, self.device))
                 tally.add(u, approximate(mu, u) if len(u) else u)

@@ -1,7 +1,7 @@
 """A model apart from any Trainer: `build` prepares it from snapshots, and `finish_training` ends it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from lightning_dlrom.choices import Choice
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models import calibration
+from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.preparation import EncodedSet, Prepared
 from lightning_dlrom.models.stored import StoredModule
@@ -18,6 +19,7 @@ from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.storage.frozen import Options, freeze
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.training.limits import Limits
 
 
 class BuiltModule(StoredModule, ABC):
@@ -25,8 +27,10 @@ class BuiltModule(StoredModule, ABC):
 
     Attributes:
         snapshots: The set that the model was built from, while it is at hand.
+        trial_seconds: What trials have taken since the last fit. They count in the Trainer's `max_time`.
     """
 
+    _kernel: KernelFit | None
     loss: Loss
     method: str
     surrogate_class: ClassVar[type[Surrogate]] = Surrogate
@@ -38,6 +42,7 @@ class BuiltModule(StoredModule, ABC):
         self.snapshots: Snapshots | None = None
         self._data: SnapshotDataModule | None = None
         self._encoded: EncodedSet | None = None
+        self._limits, self._kernel, self.trial_seconds = Limits(), None, 0.0
 
     # What a kind of model defines.
 
@@ -75,20 +80,23 @@ class BuiltModule(StoredModule, ABC):
 
     # Stage 1: prepare.
 
-    def build(self, data: SnapshotDataModule, precision: object = "32-true") -> None:
+    def build(self, data: SnapshotDataModule, precision: object = "32-true", limits: Limits | None = None) -> None:
         """Prepare the model for a DataModule's snapshots, unless that is done. A fit starts with this.
 
         Args:
             data: The snapshots.
             precision: The Trainer's. The networks are in float64 if it is "64-true", and else in float32.
+            limits: The Trainer's. They shorten the trials that choose the networks.
         """
         self.attach(data)
         if self.identity is None:
             wide = str(precision).startswith("64") or self.dtype == torch.float64
+            self._limits = limits or Limits()
             prepared = self.prepare(data, torch.float64 if wide else torch.float32)
             freeze(prepared.networks)  # Refuses now, not after training, what a file cannot hold.
             self.codec, self.networks, self.choices = prepared.codec, prepared.networks, prepared.choices
             self.plan, self.identity = prepared.plan, data.load().identity
+            self._kernel, self.trial_seconds = prepared.kernel, prepared.trial_seconds
 
     def attach(self, data: SnapshotDataModule) -> None:
         """Take a DataModule's snapshots as the model's own. A built model refuses any but those of its training."""
@@ -96,7 +104,7 @@ class BuiltModule(StoredModule, ABC):
 
     def _take(self, description: dict[str, Any]) -> None:
         if description["identity"] != self.identity:
-            self.snapshots = None
+            self.snapshots, self._kernel = None, None
         super()._take(description)
         self._encoded = None
         if self._data is not None:
@@ -107,7 +115,7 @@ class BuiltModule(StoredModule, ABC):
         """The snapshots as the networks see them."""
         snapshots, dtype, kept = self._own_snapshots(), next(self.networks.parameters()).dtype, self._encoded
         if kept is None or kept.snapshots is not snapshots or kept.dtype != dtype:
-            self._encoded = kept = EncodedSet(snapshots, self.codec, dtype)
+            self._encoded = kept = EncodedSet(snapshots, self.codec, dtype, brief=not self.plan.trains)
         return kept
 
     def _own_snapshots(self) -> Snapshots:
@@ -140,8 +148,12 @@ class BuiltModule(StoredModule, ABC):
     def unfinish(self) -> None:
         """Drop what `finish_training` gave, since the weights are about to change."""
         self.finish, self.calibration = None, None
-        for name in ("kernel", "saved_autoencoder", "weights"):
+        for name in ("kernel", "saved_autoencoder", "weights", "answered_by", *["latent_dim"] * self.plan.narrows):
             self.choices.pop(name, None)
+
+    def validated(self) -> Self:
+        """The model as it was before it learnt from the validation split, for honest errors there; or else itself."""
+        return self
 
     def approximations(self) -> dict[str, Approximation]:
         """The maps whose errors are reported, by name; "rom" is the surrogate itself."""
@@ -160,7 +172,9 @@ class BuiltModule(StoredModule, ABC):
         twin = self.copy_on_cpu()
         network = twin._as_layer() if self.has_own_forward else twin.saved_network()
         info = {"method": self.method, "latent_dim": self.latent_dim}
-        self.calibration = calibration.renewed(self.calibration, network, self.snapshots, self.surrogate_class, info)
+        before = None if (earlier := twin.validated()) is twin else earlier.network()
+        kind = self.surrogate_class
+        self.calibration = calibration.renewed(self.calibration, network, self.snapshots, kind, info, before)
         calibration.check_reproduces(self.calibration, twin)
         return calibration.surrogate(self.calibration, network, self.surrogate_class)
 
@@ -171,7 +185,10 @@ class BuiltModule(StoredModule, ABC):
     def _as_layer(self) -> nn.Module:
         """This copy without its data and its record, so that a surrogate can run its `forward`."""
         plain = Options({name: x for name, x in self.hparams.items() if isinstance(x, int | float | str | None)})
-        vars(self).update(dict.fromkeys(("snapshots", "_data", "_encoded", "identity", "calibration")), _hparams=plain)
+        vars(self).update(
+            dict.fromkeys(("snapshots", "_data", "_encoded", "_kernel", "_limits", "identity", "calibration")),
+            _hparams=plain,
+        )
         return self
 
     def _solutions(self) -> tuple[Space, Array]:

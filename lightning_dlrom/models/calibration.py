@@ -25,8 +25,9 @@ def renewed(
     snapshots: Snapshots | None,
     kind: type[Surrogate],
     info: dict[str, Any],
+    validated: nn.Module | None = None,
 ) -> Calibration:
-    """The kept calibration if it is of this very network, and else a new one."""
+    """The kept calibration if it is of this very network, and else a new one; see `trust.calibrated`."""
     network.eval()
     if kept is not None:
         found = answers(network, kept["info"]["probes"])
@@ -36,7 +37,7 @@ def renewed(
     if snapshots is None:
         raise InputError("The weights have changed since the fit. Call model.build(datamodule) to calibrate them anew.")
     probes = snapshots.inputs.take(snapshots.inputs.splits["train"][:PROBES])
-    made = calibrated(network, snapshots, kind, **info, probes=probes)
+    made = calibrated(network, snapshots, kind, validated, **info, probes=probes)
     return {**made.trust(), "mean": snapshots.outputs.mean, "answers": answers(network, probes)}
 
 

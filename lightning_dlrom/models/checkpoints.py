@@ -12,13 +12,14 @@ from lightning_dlrom.nn.networks import Codec, Finish
 from lightning_dlrom.storage import Format
 from lightning_dlrom.storage.frozen import thaw
 
-CHECKPOINT = Format("checkpoint", 3)
+CHECKPOINT = Format("checkpoint", 4)
 
 
 def migrate(checkpoint: dict[str, Any], classes: list[type[torch.nn.Module]]) -> None:
     """Bring a checkpoint of version 1 or 2 to the present version, in place.
 
     Those kept all in an entry `dlrom`: frozen networks, the best and the last weights, and the kernel correction.
+    Version 3 needs nothing: version 4 only adds layers, and entries of the plan that have defaults.
 
     Args:
         checkpoint: As loaded.

@@ -6,27 +6,29 @@ from typing import Literal
 
 import numpy as np
 import torch
+from torch import nn
 
 from lightning_dlrom.assessment.advice import Advice
 from lightning_dlrom.assessment.errors import is_worse, projection
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.architectures import Architecture
+from lightning_dlrom.models.architectures import Architecture, Request
 from lightning_dlrom.models.autoencoder import Kind, autoencoder, chosen_kind, follows_parameters, linear_autoencoder
 from lightning_dlrom.models.dense import Dense
-from lightning_dlrom.models.family import Family, Task
+from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.features import TrainVal
 from lightning_dlrom.models.local import LocalMap
+from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.preparation import Prepared
+from lightning_dlrom.models.search import search
 from lightning_dlrom.nn.bases import SquaredNorm
-from lightning_dlrom.nn.dense import Chart
-from lightning_dlrom.nn.networks import Codec
-from lightning_dlrom.reduction import Basis, all_lean_one_way, has_amplitude, is_best_centred
+from lightning_dlrom.nn.dense import Chart, InverseChart, Trailing
+from lightning_dlrom.nn.local import Beside
+from lightning_dlrom.nn.networks import Codec, Networks, NetworksThroughEncoder, NetworksWithoutAutoencoder
+from lightning_dlrom.reduction import Basis, all_lean_one_way, is_best_centred
 from lightning_dlrom.snapshots import Side, Snapshots
-
-# A fit takes the first of these that applies to its data and gives a reason to be preferred.
-FAMILIES: list[type[Family]] = [LocalMap, Dense]
+from lightning_dlrom.training.limits import NO_TRIALS
 
 # The solutions' modes stop at this relative tail, a hundred times the round-off of float32.
 OUTPUT_TOLERANCE = 1e-5
@@ -44,16 +46,16 @@ NEAR_LEAST_ERROR, BELOW_TOLERANCE = 1.5, 30
 class Compressed(Architecture):
     """Projects inputs and outputs once on orthonormal bases, so that a step costs the same on any mesh.
 
-    The autoencoder starts as the POD projection. An argument that is left as None is chosen from the snapshots.
+    The autoencoder starts as the POD projection. An argument that is left as None is chosen by held-out error.
 
     Args:
         width: Of the hidden layers of the autoencoder and of a dense reduced map.
         depth: Hidden layers of the decoder and of a dense reduced map.
         input_rank: Modes of the input.
         output_rank: Modes that the decoder ends in.
-        local: A reduced map that is shared along a grid. "auto" takes one where a dense map would overfit.
-        kernel: Whether a fit ends with a kernel correction of the reduced map where that clearly helps; or "always".
-        family: Any family of reduced maps, in place of what `local` gives.
+        local: A convolutional reduced map, or None for a dense one. "auto" leaves the family to trials.
+        kernel: Whether a closed-form kernel may stand in for the reduced map or correct it; or "always".
+        family: Any family of reduced maps, in place of what `local` gives. There are then no trials.
         autoencoder: "nonlinear"; "sharp", for few parameters that move a front; or "closure", whose encoder is POD.
         amplitude: Whether one latent number is the logarithm of the solution's size.
         centred: Whether the solutions' basis has their mean as its offset.
@@ -76,28 +78,73 @@ class Compressed(Architecture):
     whiten: bool | None = None
     fall_back: bool = True
 
+    chooses_latent_dim = True
+
     def __post_init__(self) -> None:
         if any(size is not None and size < 1 for size in (self.width, self.depth, self.input_rank, self.output_rank)):
             raise InputError(f"Widths, depths and ranks must be at least 1: {self}.")
         if self.amplitude and self.centred:
             raise InputError("An amplitude needs a basis that is not centred. Leave out one of the two.")
 
+    @property
+    def given_family(self) -> Family | None:
+        """The family that the user has named, if any."""
+        return self.family or (None if self.local == "auto" else self.local or Dense())
+
+    @property
+    def leaves_size_open(self) -> bool:
+        """Whether the user has left the dense map alone. Whoever sizes it means to have it."""
+        return self.width is None and self.depth == Compressed.depth and self.input_rank is None
+
+    def inputs_of(self, snapshots: Snapshots) -> Side:
+        """The inputs, with the logarithm taken as asked; by default of those that are positive and skewed."""
+        inputs = snapshots.inputs
+        return inputs.unskewed if self.logarithm is None else inputs.logarithms if self.logarithm else inputs
+
+    def search(self, snapshots: Snapshots, request: Request) -> Prepared:
+        if self.amplitude and not all_lean_one_way(snapshots.outputs):
+            raise InputError("An amplitude needs solutions that all point about the same way. Leave it out.")
+        return search(self, snapshots, request)
+
     def prepare(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype) -> Prepared:
+        return self.search(snapshots, Request(latent_dim, dtype, Loss(), NO_TRIALS, is_extended=False))
+
+    def built(self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype, family: Family) -> Prepared:
+        """One candidate, with an autoencoder that is trained at this n."""
+        task, encoder, decoder = self._task(snapshots, latent_dim, dtype, family)
+        return self._joined(task, encoder, decoder, family.build(task))
+
+    def built_wide(self, snapshots: Snapshots, modes: int, dtype: torch.dtype, family: Family) -> Prepared:
+        """One candidate whose n is left to the last stage. It gives so many POD coefficients, or a whole field."""
+        rank = self.output_rank or modes
+        wide = replace(self, output_rank=rank, autoencoder="closure", fall_back=False)
+        task, encoder, decoder = wide._task(snapshots, rank, dtype, family)
+        phi = family.build(task)
+        if (coding := phi.coding) is None:
+            prepared = wide._joined(task, encoder, decoder, phi)
+        else:
+            codec = Codec(phi.transform, coding.from_solution, coding.to_solution, task.basis.frame.weights)
+            joined_by = phi.joined_by if phi.joined_by is not Networks else NetworksWithoutAutoencoder
+            networks = joined_by(nn.Identity(), nn.Identity(), phi.network, SquaredNorm(), coding.size)
+            prepared = Prepared(codec, networks.to(dtype), phi.plan, {})
+        return replace(prepared, plan=replace(prepared.plan, narrows=True))
+
+    def _task(
+        self, snapshots: Snapshots, latent_dim: int, dtype: torch.dtype, family: Family
+    ) -> tuple[Task, nn.Module, nn.Module]:
+        """All that φ is built on, with the encoder and the decoder."""
         choices: Choices = {}
         outputs, parametric = snapshots.outputs, follows_parameters(snapshots, latent_dim)
-        family = self._family(snapshots, latent_dim, choices)
-        amplitude = self._amplitude(outputs, family, choices)
+        amplitude = bool(self.amplitude)
         basis = self._basis(snapshots, latent_dim, amplitude, family, choices)
-
-        to_coefficients = basis.analysis(torch.float64)
-        coefficients = TrainVal.of(to_coefficients, outputs)
+        coefficients = TrainVal.of(basis.analysis(torch.float64), outputs)
         chart = Chart(coefficients.train, amplitude)
         kind = self.autoencoder or chosen_kind(latent_dim, basis.rank, parametric, choices)
         encoder, decoder = autoencoder(kind, chart, latent_dim, parametric, self.width, self.depth)
 
         task = Task(
             snapshots,
-            self._inputs(snapshots.inputs, choices),
+            self.inputs_of(snapshots),
             latent_dim,
             basis,
             chart,
@@ -110,53 +157,24 @@ class Compressed(Architecture):
             self.whiten,
             choices,
         )
-        phi = family.build(task)
-        frame = basis.frame
-        linear = linear_autoencoder(coefficients.train, amplitude, latent_dim).to(dtype) if self.fall_back else None
-        codec = Codec(phi.transform, to_coefficients, basis.synthesis(dtype), frame.weights, frame.offset, linear)
-        networks = phi.joined_by(encoder, decoder, phi.network, SquaredNorm(), latent_dim)
-        return Prepared(codec, networks.to(dtype), self._with_kernel(phi.plan), choices)
+        return task, encoder, decoder
 
-    def rivals(self, snapshots: Snapshots, choices: Choices) -> dict[str, "Compressed"]:
-        if "reduced_map" not in choices:
-            return {}
-        found = [kind.for_data(snapshots) for kind in FAMILIES if kind is not Dense]
-        others = [family for family in found if family is not None and family.label != choices["reduced_map"].value]
-        return {family.label: replace(self, family=family) for family in others}
-
-    def _family(self, snapshots: Snapshots, latent_dim: int, choices: Choices) -> Family:
-        if self.family is not None:
-            return self.family
-        if self.local != "auto":
-            return self.local or Dense()
-        applicable = filter(None, (kind.for_data(snapshots) for kind in FAMILIES))
-        reasons = ((family, family.reason_to_prefer(snapshots, latent_dim)) for family in applicable)
-        family, reason = next((family, reason) for family, reason in reasons if reason)
-        choices["reduced_map"] = Choice(family.label, reason, "--model.architecture.family")
-        return family
-
-    def _inputs(self, inputs: Side, choices: Choices) -> Side:
-        """The inputs, with the logarithm taken where that is asked for or helps."""
-        if self.logarithm is not None:
-            return inputs.in_logarithms() if self.logarithm else inputs
-        taken = inputs.unskewed.logged is not None
-        why = f"{'an' if taken else 'no'} input is positive and skewed"
-        choices["input_logarithm"] = Choice(taken, why, "--model.architecture.logarithm")
-        return inputs.unskewed
-
-    def _amplitude(self, outputs: Side, family: Family, choices: Choices) -> bool:
-        if self.amplitude and not all_lean_one_way(outputs):
-            raise InputError("An amplitude needs solutions that all point about the same way. Leave it out.")
-        if self.amplitude is not None or self.centred:
-            return bool(self.amplitude)
-        if not family.takes_amplitude():
-            taken, why = False, "this reduced map takes none"
-        elif has_amplitude(outputs):
-            taken, why = True, "the solutions differ mostly in size"
-        else:
-            taken, why = False, "the solutions do not differ mostly in size"
-        choices["log_amplitude"] = Choice(taken, why, "--model.architecture.amplitude")
-        return taken
+    def _joined(self, task: Task, encoder: nn.Module, decoder: nn.Module, phi: ReducedMap) -> Prepared:
+        """The three networks between the fixed maps of a POD basis."""
+        basis, dtype, n = task.basis, task.dtype, task.latent_dim
+        if phi.coding is not None:
+            # The kernel correction reads the input's leading modes from the front of what φ is given.
+            to_features, features = task.features()
+            network = nn.Sequential(Trailing(features.size), phi.network, phi.coding.to_basis(basis))
+            plan = replace(phi.plan, kernel_features=features.size)
+            phi = ReducedMap(Beside(to_features, phi.transform), network, plan, NetworksThroughEncoder)
+        linear = None
+        if self.fall_back:
+            linear = linear_autoencoder(InverseChart(task.chart)(task.targets.train), task.chart.gain, n).to(dtype)
+        maps = phi.transform, basis.analysis(torch.float64), basis.synthesis(dtype)
+        codec = Codec(*maps, basis.frame.weights, basis.frame.offset, linear)
+        networks = phi.joined_by(encoder, decoder, phi.network, SquaredNorm(), n)
+        return Prepared(codec, networks.to(dtype), self._with_kernel(phi.plan), task.choices)
 
     def _basis(self, snapshots: Snapshots, n: int, amplitude: bool, family: Family, choices: Choices) -> Basis:
         """The solutions' basis. Unless the user says how to centre it, its first n modes are as good as POD's."""
@@ -206,6 +224,11 @@ class PODNN(Compressed):
     kernel: bool | Literal["always"] = False
 
     method = "POD-NN"
+    chooses_latent_dim = False
+
+    @property
+    def given_family(self) -> Family:
+        return super().given_family or Dense()
 
     def advised(self, advice: Advice) -> int:
         # A linear decoder cannot use the nonlinear bounds.

@@ -7,7 +7,6 @@ from lightning_dlrom.models.autoencoder import LARGE_LATENT, follows_parameters
 from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.features import from_least_squares, has_ample_samples
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.snapshots import Snapshots
 
 # All of these were set on the validation splits of the shipped recipes.
 NARROW, WIDE, WIDEST = 64, 128, 160
@@ -18,6 +17,8 @@ BATCH, LARGE_BATCH, LARGE_BATCH_FROM = 128, 256, 8000
 DECAY_IF_SCARCE = 0.1
 # Below this many weights, a second thread was timed to gain nothing.
 SMALL_NETWORKS = 80_000
+# The seconds that a training step takes on two cores: at least, and for each weight.
+LEAST_SECONDS, WEIGHT_SECONDS = 1.2e-3, 3e-8
 
 
 @dataclass
@@ -26,20 +27,19 @@ class Dense(Family):
 
     name = "dense"
 
-    def reason_to_prefer(self, snapshots: Snapshots, latent_dim: int) -> str:
-        return "no other family is called for by these data"
-
     def build(self, task: Task) -> ReducedMap:
         transform, features = task.features()
         count, ample = task.inputs.n_augmented, has_ample_samples(task.inputs, features.size)
         widths = [task.width or _width(task, ample)] * task.depth
         network = from_least_squares(features, task.targets, features.size, task.latent_dim, widths)
         most_steps = MOST_STEPS_IF_AMPLE if ample else MOST_STEPS_IF_SCARCE
+        size = task.autoencoder_size + sum(p.numel() for p in network.parameters())
         plan = Plan(
             steps=min(most_steps, max(FEWEST_STEPS, STEPS_PER_SAMPLE * count)),
             batch_size=LARGE_BATCH if count > LARGE_BATCH_FROM else BATCH,
             weight_decay=0.0 if ample else DECAY_IF_SCARCE,
-            single_thread=task.autoencoder_size + sum(p.numel() for p in network.parameters()) < SMALL_NETWORKS,
+            single_thread=size < SMALL_NETWORKS,
+            step_seconds=LEAST_SECONDS + WEIGHT_SECONDS * size,
             kernel_features=features.size,
             reason=f"for a dense map of {features.size} features on {count} samples",
         )

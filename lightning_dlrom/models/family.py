@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from lightning_dlrom.choices import Choices
+from lightning_dlrom.models.coding import Coding
 from lightning_dlrom.models.features import TrainVal, input_transform
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.nn.dense import Chart
@@ -78,12 +79,14 @@ class ReducedMap:
         plan: How to train it.
         joined_by: `Networks` if the network gives the n latent numbers. `NetworksThroughEncoder` if it gives the
             solution's coefficients y, so that φ ends in the encoder.
+        coding: If the network gives a whole field, the shape functions whose coefficients it gives.
     """
 
     transform: nn.Module
     network: nn.Module
     plan: Plan = field(default_factory=Plan)
     joined_by: type[Networks] = Networks
+    coding: Coding | None = None
 
 
 class Family(ABC):
@@ -100,13 +103,9 @@ class Family(ABC):
         """The untrained φ. Raise `InputError` for data that this family does not apply to."""
 
     @classmethod
-    def for_data(cls, snapshots: Snapshots) -> Self | None:
-        """A member that is sized for these data, or None if the family does not apply to them."""
-        return cls()
-
-    def reason_to_prefer(self, snapshots: Snapshots, latent_dim: int) -> str | None:
-        """Why a fit should take this unasked, as a phrase; None if it should not."""
-        return None
+    def candidates(cls, snapshots: Snapshots) -> list[Self]:
+        """The members that should enter the trials on these data; none if the family does not apply to them."""
+        return [cls()]
 
     def takes_amplitude(self) -> bool:
         """Whether φ gains when a log-amplitude is split off the solutions."""

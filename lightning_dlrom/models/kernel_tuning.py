@@ -1,4 +1,4 @@
-"""Two ways to choose a kernel: quickly from a first fit's gradients, or by marginal likelihood."""
+"""Ways to choose a kernel: quickly by its length alone or from a first fit's gradients, or by marginal likelihood."""
 
 from dataclasses import replace
 
@@ -29,6 +29,15 @@ START = {"bend": -1.5, "shift": 0.0, "linear": -2.0, "ridge": -12.0}
 RANGES = {"scale": (-9, 4), "bend": (-3, 3), "shift": (-4, 4), "linear": (-12, 14), "ridge": (-32, 1)}
 
 
+def isotropic(x: Tensor, targets: Tensor) -> Kernel:
+    """An inverse multiquadric in the rows' own distances, whose length and ridge have the least leave-one-out error."""
+    return _descended(_first_guess(x), x[:SEARCH_CENTRES], targets[:SEARCH_CENTRES])
+
+
+def _first_guess(x: Tensor) -> Kernel:
+    return Kernel(torch.eye(x.shape[1]).to(x) * (FIRST_SPREAD / spread(x)), FIRST_RIDGE)
+
+
 def by_gradients(x: Tensor, targets: Tensor) -> Kernel:
     """A kernel that is short along the directions in which the targets bend, and long in the others.
 
@@ -40,8 +49,7 @@ def by_gradients(x: Tensor, targets: Tensor) -> Kernel:
         An inverse multiquadric, whose length and ridge have the least leave-one-out error.
     """
     x, targets = x[:METRIC_CENTRES], targets[:METRIC_CENTRES]
-    first = Kernel(torch.eye(x.shape[1]).to(x) * (FIRST_SPREAD / spread(x)), FIRST_RIDGE)
-    metric = _bending(first.fit(x, targets), x)
+    metric = _bending(_first_guess(x).fit(x, targets), x)
     second = Kernel(metric * (SECOND_SPREAD / spread(x @ metric)), FIRST_RIDGE)
     return _descended(second, x[:SEARCH_CENTRES], targets[:SEARCH_CENTRES])
 

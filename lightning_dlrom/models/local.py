@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self, final
+from typing import final
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,22 +20,10 @@ from lightning_dlrom.nn.dense import InverseChart, Leading
 from lightning_dlrom.nn.local import Beside, DenseAndLocal, GridMap, SpectralMap
 from lightning_dlrom.nn.networks import NetworksThroughEncoder
 from lightning_dlrom.nn.sparse import SparseMap
-from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
+from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array, Indices, Space
 
-# Larger grids are averaged or cut into patches down to this, so that memory and the cost of a step stop growing.
-MAX_SIDE = 64
-
-# All that follows was set on the validation splits of Burgers, rough and two-phase Darcy, and a 16² Darcy set.
-SMALLEST_SIDE = 8
-SPECTRAL_ABOVE = 24  # points a side of a 2D grid
-SPECTRAL_PATCHES = 13.5  # a side
-SPECTRAL_LAYERS = 3
-WIDTHS = {"line": 48, "small plane": 24, "spectral": 32}
-# A dense map overfits an input with MANY_MODES above a tail of COARSE_TAIL, unless each has SAMPLES_PER_MODE.
-COARSE_TAIL, MANY_MODES, SAMPLES_PER_MODE = 0.3, 24, 200
-# At a large n, it also overfits an input whose first 64 modes leave FINE_TAIL, up to ROUGH_SAMPLES.
-FINE_TAIL, ROUGH_SAMPLES = 0.1, 20_000
+# These were set on the validation splits of Burgers, rough and two-phase Darcy, and a 16² Darcy set.
 # The dense map beside a spectral one: its size, the samples that each of its features needs, and how much
 # shorter its steps are, since the spectral map's learning rate is high for it.
 DENSE_FEATURES, DENSE_OUTPUTS, DENSE_WIDTHS, SAMPLES_PER_FEATURE, DENSE_SLOWING = 24, 48, [64, 64], 170, 5
@@ -102,32 +90,6 @@ class LocalMap(Family):
             raise InputError(f"All sizes must be at least 1, and the window at least the stride: {self}.")
         if self.dilations and self.spectral:
             raise InputError(f"Give dilations or spectral layers, not both: {self}.")
-
-    @classmethod
-    def for_data(cls, snapshots: Snapshots) -> Self | None:
-        """A map that reaches across the whole grid, if inputs and outputs lie on one."""
-        shared = _shared_grid(snapshots)
-        if shared is None or min(shared[0]) < SMALLEST_SIDE:
-            return None
-        side, planar = max(shared[0]), len(shared[0]) == 2
-        if planar and side > SPECTRAL_ABOVE:
-            pooling = math.ceil(side / MAX_SIDE)
-            stride = round(side / pooling / SPECTRAL_PATCHES)
-            return cls(3 * stride, stride, WIDTHS["spectral"], spectral=SPECTRAL_LAYERS, pooling=pooling)
-        stride = 1 if planar else math.ceil(side / MAX_SIDE)
-        patches, overlap = math.ceil(side / stride), math.ceil(stride / 4)
-        doubling = [2**k for k in range((patches - 1).bit_length())]
-        return cls(stride + 2 * overlap, stride, WIDTHS["small plane" if planar else "line"], dilations=(*doubling, 1))
-
-    def reason_to_prefer(self, snapshots: Snapshots, latent_dim: int) -> str | None:
-        spectrum, count = snapshots.inputs.unskewed.spectrum(USUAL_RANK, scaled=True), snapshots.inputs.n_augmented
-        modes = spectrum.rank_for(COARSE_TAIL)
-        if modes >= MANY_MODES and count <= SAMPLES_PER_MODE * modes:
-            return f"a dense map of {modes} large input modes would overfit {count} samples"
-        rough = spectrum.rank_for(FINE_TAIL) >= USUAL_RANK and count <= ROUGH_SAMPLES
-        if self.spectral and latent_dim >= LARGE_LATENT and rough:
-            return "the input is rough, and at this n its small modes count"
-        return None
 
     def takes_amplitude(self) -> bool:
         return self.spectral > 0  # Its dense part can predict one.

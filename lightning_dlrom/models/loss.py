@@ -1,11 +1,13 @@
 """The three-term loss of a DL-ROM."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.nn.networks import Networks
 
 # Added under a root, it keeps the gradient finite at an exact fit.
 TINY = 1e-24
@@ -96,6 +98,33 @@ class Loss:
         if self.scaled:
             return Scales(size / spread, spread**-2, self.floor * size)
         return Scales(1.0, float(unit) ** 2, self.floor * size)
+
+    def total(
+        self, networks: Networks, batch: Any, squared: tuple[Tensor, ...], scales: Scales, stage: int = 1
+    ) -> Tensor:
+        """The three terms together.
+
+        Args:
+            networks: They say how the third term is taken.
+            batch: `Encoded` snapshots.
+            squared: ‖u − Ψ(φ(μ))‖², ‖u − Ψ(Ψ′(u))‖² and the reduced map's squared mismatch, for each sample.
+            scales: Of the set.
+            stage: 1 or 2, with `two_stage`.
+        """
+        (rom, autoencoder, mismatch), norms, alphas = squared, batch.sizes[:, 0], self.weights(stage)
+
+        def of_codes(squared: Tensor) -> Tensor:
+            return self.latent_term(squared, networks.encoder(batch.y) if self.relative_latent else None)
+
+        def of_fields(squared: Tensor) -> Tensor:
+            return scales.term(squared + batch.outside, norms, self.relative_rom)
+
+        with torch.autocast(norms.device.type, enabled=False):
+            return (
+                alphas[0] * scales.term(rom, norms, self.relative_rom)
+                + alphas[1] * scales.term(autoencoder, norms, self.relative_autoencoder)
+                + alphas[2] * networks.third_term(mismatch, of_codes, of_fields)
+            )
 
     def latent_term(self, mismatch: Tensor, codes: Tensor | None) -> Tensor:
         """The mean third term from |Ψ′(u) − φ(μ)|² of each sample; relative to the codes Ψ′(u), if they are given."""

@@ -2,6 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.training.soap import SOAP
+
+# The main training takes about so long on two cores from so many samples on, which keeps a whole fit to a minute.
+# A smaller set is learnt sooner; the seconds fall as this power of its size.
+SECONDS, LARGE_SET, SIZE_POWER = 34.0, 900, 0.25
+
+
+def planned_seconds(snapshots: Snapshots) -> float:
+    """How long a network that keeps gaining from further steps should train, on two cores."""
+    return SECONDS * min(1.0, snapshots.inputs.n_augmented / LARGE_SET) ** SIZE_POWER
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,9 @@ class Plan:
             the gain outweighs a dense map's queries becoming several times dearer.
         kernel_bilinear: Whether to try a kernel with products of input and solution too.
         reason: Why these suit the networks, as a phrase for the record of choices.
+        step_seconds: About what a step takes on two cores. It makes trials equally long.
+        trains: False if no network would add to the kernel, so that a fit ends after one step.
+        narrows: Whether n is left to the last stage.
     """
 
     steps: int = 3000
@@ -34,6 +53,15 @@ class Plan:
     kernel_worthwhile: float = 0.85
     kernel_bilinear: bool = True
     reason: str = "the default of these networks"
+    step_seconds: float = 2e-3
+    trains: bool = True
+    narrows: bool = False
+
+    def optimizer(self, parameters: list[Tensor], lr: float | None = None, decay: float | None = None) -> Any:
+        """The default optimiser, at the plan's rate and weight decay unless others are given."""
+        kind = SOAP if self.preconditioned else torch.optim.AdamW
+        betas: dict[str, Any] = {"betas": self.betas} if self.betas else {}
+        return kind(parameters, lr or self.lr, weight_decay=self.weight_decay if decay is None else decay, **betas)
 
     @property
     def insists_on_kernel(self) -> bool:

@@ -10,12 +10,14 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from lightning_dlrom.assessment.errors import on_arrays
 from lightning_dlrom.choices import Choices
 from lightning_dlrom.data.batches import Batch, SetBatch
 from lightning_dlrom.models.features import stacked
+from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.loss import Loss, Scales
 from lightning_dlrom.models.plan import Plan
-from lightning_dlrom.nn.bases import SquaredNorm
+from lightning_dlrom.nn.bases import Reshape, SquaredNorm
 from lightning_dlrom.nn.networks import Codec
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array
@@ -30,12 +32,16 @@ class Prepared:
         networks: All that is trained.
         plan: How to train it.
         choices: What was decided on the way.
+        kernel: The closed-form kernel, if it was tuned on the way.
+        trial_seconds: What the trials took.
     """
 
     codec: Codec
     networks: nn.Module
     plan: Plan
     choices: Choices
+    kernel: KernelFit | None = None
+    trial_seconds: float = 0.0
 
 
 class Encoded(NamedTuple):
@@ -61,10 +67,11 @@ class EncodedSet:
         snapshots: The set.
         codec: The fixed maps.
         dtype: Of the networks.
+        brief: Whether training is too brief for encoding its whole split to pay.
     """
 
-    def __init__(self, snapshots: Snapshots, codec: Codec, dtype: torch.dtype) -> None:
-        self.snapshots, self.codec, self.dtype = snapshots, codec, dtype
+    def __init__(self, snapshots: Snapshots, codec: Codec, dtype: torch.dtype, brief: bool = False) -> None:
+        self.snapshots, self.codec, self.dtype, self.brief = snapshots, codec, dtype, brief
         self.weights = codec.weights.double().numpy(force=True)
         self._kept: dict[Any, Any] = {}
 
@@ -75,7 +82,7 @@ class EncodedSet:
 
     def batch(self, batch: Batch, device: Any) -> Encoded:
         """The rows of a batch, looked up if they are this set's."""
-        if isinstance(batch, SetBatch) and batch.snapshots is self.snapshots:
+        if isinstance(batch, SetBatch) and batch.snapshots is self.snapshots and not self.brief:
             rows = torch.from_numpy(batch.rows).to(device)
             return Encoded(*(column.index_select(0, rows) for column in self.split(batch.split, device)))
         return Encoded(*(column.to(device) for column in self._pairs(*batch.exact())))
@@ -84,7 +91,7 @@ class EncodedSet:
         """What a loss measures errors against, from the training split."""
 
         def measured() -> Scales:
-            norms, deviations = self.split("train").sizes.double().mean(dim=0).tolist()
+            norms, deviations = self.split("val" if self.brief else "train").sizes.double().mean(dim=0).tolist()
             return loss.scales(norms, deviations, unit=1 / self.weights.mean())
 
         return self._once(("scales", loss.floor, loss.scaled), measured)  # torch.compile fails on the loss as a key.
@@ -120,5 +127,8 @@ class EncodedSet:
             # By Pythagoras, what the basis misses is a constant of each sample.
             whole = deviation if codec.offset.any() else norm
             outside = (whole**2 - y.square().sum(dim=1).numpy()).clip(0)
+        elif not isinstance(codec.from_solution, Reshape):
+            rebuilt = on_arrays(codec.to_solution, device)(y.numpy())
+            outside = outputs.space.norm((u - rebuilt) * self.weights) ** 2
         columns = x, y, torch.from_numpy(outside), torch.from_numpy(np.column_stack([norm, deviation]))
         return [column.to(self.dtype) for column in columns]

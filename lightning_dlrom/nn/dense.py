@@ -50,6 +50,17 @@ class Leading(nn.Module):
         return x[:, : self.count] if x.shape[1] >= self.count else functional.pad(x, (0, self.count - x.shape[1]))
 
 
+class Trailing(nn.Module):
+    """The entries of each sample from `start` on."""
+
+    def __init__(self, start: int) -> None:
+        super().__init__()
+        self.start = start
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, self.start :]
+
+
 class Closure(nn.Module):
     """Keeps the leading coefficients that it is given, and predicts the others from them."""
 

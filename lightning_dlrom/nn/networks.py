@@ -107,6 +107,75 @@ class NetworksThroughEncoder(Networks):
         return of_fields(mismatch)
 
 
+class NetworksWithoutAutoencoder(NetworksThroughEncoder):
+    """The same where Ψ′ and Ψ are the identity during training. The last stage of the fit then chooses them."""
+
+    def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        errors = self._errors(x, y)
+        return errors, torch.zeros_like(errors), errors
+
+    def _errors(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.squared_norm(self.reduced_map(x) - y)
+
+
+class NetworksAtSomeDofs(NetworksWithoutAutoencoder):
+    """The same for a reduced map that can give any entries of y alone. Training estimates its error from a few."""
+
+    DOFS = 64
+
+    def _errors(self, x: Tensor, y: Tensor) -> Tensor:
+        if not self.training:
+            return super()._errors(x, y)
+        dofs = torch.randint(y.shape[1], (self.DOFS,)).to(y.device)
+        return self.squared_norm(self.reduced_map(x, dofs) - y[:, dofs]) * (y.shape[1] / self.DOFS)
+
+
+class PhysicalNetworks(nn.Module):
+    """Ψ′, Ψ and φ with their fixed maps, so that they take and give flat fields in physical units.
+
+    Args:
+        phi: μ to n numbers.
+        encoder: u to n numbers.
+        decoder: n numbers to u.
+        latent_dim: n.
+    """
+
+    def __init__(self, phi: nn.Module, encoder: nn.Module, decoder: nn.Module, latent_dim: int) -> None:
+        super().__init__()
+        self.phi, self.encoder, self.decoder, self.latent_dim = phi, encoder, decoder, latent_dim
+
+    @classmethod
+    def of(cls, networks: Networks, codec: Codec) -> "PhysicalNetworks":
+        """From networks that work between a codec's maps."""
+        phi, decoder = in_turn(codec.from_input, networks.phi), in_turn(networks.decoder, codec.to_solution)
+        return cls(phi, in_turn(codec.from_solution, networks.encoder), decoder, networks.latent_dim)
+
+    def chain(self) -> nn.Sequential:
+        """Ψ∘φ."""
+        return in_turn(self.phi, self.decoder)
+
+
+def in_turn(*layers: nn.Module) -> nn.Sequential:
+    """The layers as one flat sequence, which is quicker to query than a nested one."""
+    return nn.Sequential(*(part for layer in layers for part in (layer if type(layer) is nn.Sequential else [layer])))
+
+
+class Narrowed(nn.Module):
+    """What the last stage of a fit gives if it chooses n.
+
+    Args:
+        validated: The networks from the training split alone. Validation errors are theirs.
+        final: The same after they have learnt from the validation split too, if they have.
+    """
+
+    final: PhysicalNetworks | None
+
+    def __init__(self, validated: PhysicalNetworks, final: PhysicalNetworks | None = None) -> None:
+        super().__init__()
+        self.validated = validated
+        self.register_module("final", final)
+
+
 class Finish(nn.Module):
     """What the closed-form steps after training change in the networks.
 

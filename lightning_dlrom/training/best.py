@@ -100,6 +100,7 @@ class BestWeights(Callback):
     def _finished_copy(self, trainer: Trainer, pl_module: Any, weights: Any) -> Any:
         twin = pl_module.copy_on_cpu()
         twin.load_weights(weights)
+        twin.steps_taken = trainer.global_step
         twin.trainer = trainer  # A subclass's `extra_loss` may ask it for the epoch.
         twin.finish_training(self.overrides.own_loss)
         if self.overrides.own_loss:

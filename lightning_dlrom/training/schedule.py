@@ -5,9 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Timer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+
+from lightning_dlrom.training.limits import timer_of
+
+# Steps over which the default optimisers' rate rises, while their moments rest on few gradients.
+WARM_UP = 20
 
 Shape = Literal["linear", "cosine", "constant"]
 
@@ -31,7 +35,7 @@ def share_done(trainer: Trainer, step: int, agreed: bool = True) -> float:
         return 0.0
     total = trainer.estimated_stepping_batches
     done = step / total if total > 0 else 0.0
-    timer = next((callback for callback in trainer.callbacks if isinstance(callback, Timer)), None)  # type: ignore[attr-defined]
+    timer = timer_of(trainer)
     if timer is not None and (remaining := timer.time_remaining()) is not None:
         elapsed = timer.time_elapsed()
         done = max(done, elapsed / max(elapsed + remaining, 1e-9))

@@ -15,6 +15,7 @@ from lightning_dlrom.data.loaders import BatchesDataModule, LoaderDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage.frozen import freeze, thaw
+from lightning_dlrom.training.limits import NO_TRIALS, Limits, timer_of
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,12 @@ class Preparation(Callback):
         sources, data = _sources(trainer), trainer.datamodule  # type: ignore[attr-defined]
         own_loaders = not isinstance(sources[0].instance, SnapshotDataModule)
         data = _read(trainer, *(_loader(each.instance, each.name) for each in sources)) if own_loaders else data
-        pl_module.build(data, trainer.precision)
+        is_first = trainer.is_global_zero and not trainer.ckpt_path
+        pl_module.build(data, trainer.precision, Limits.of(trainer) if is_first else NO_TRIALS)
         self._data = data
+        _follow_plan(trainer, pl_module)
         if trainer.world_size > 1:
+            _follow_first_rank(trainer, pl_module)
             # The bases are large and fixed: share them once, where DDP would send them at every step.
             pl_module.codec = thaw(trainer.strategy.broadcast(freeze(pl_module.codec)), pl_module.own_classes())
             pl_module._ddp_params_and_buffers_to_ignore = [name for name, _ in pl_module.codec.named_buffers("codec")]
@@ -55,7 +59,7 @@ class Preparation(Callback):
         # `validate` before `fit`. Only now is it known that no checkpoint brings the networks.
         if pl_module.identity is None and isinstance(data := trainer.datamodule, SnapshotDataModule):  # type: ignore[attr-defined]
             with torch.inference_mode(False), torch.enable_grad():
-                pl_module.build(data, trainer.precision)
+                pl_module.build(data, trainer.precision, NO_TRIALS)
                 pl_module.to(trainer.strategy.root_device).eval()
             self._built_to_validate = True
 
@@ -78,6 +82,27 @@ class Preparation(Callback):
             pl_module.choices["threads"] = Choice(1 if small else "all", why, "--model.threads")
         if trainer.is_global_zero:
             announce(pl_module.choices)
+
+
+def _follow_plan(trainer: Trainer, model: Any) -> None:
+    """Count the trials in `max_time`, and end early where further steps would not help or were not asked for."""
+    if (timer := timer_of(trainer)) is not None and model.trial_seconds:
+        timer.load_state_dict({"time_elapsed": {"train": model.trial_seconds}})
+    model.trial_seconds, limits = 0.0, Limits.of(trainer)
+    # Lightning's own 1000 epochs would take half an hour in the small batches that trials may choose.
+    is_unlimited = "trials" in model.choices and limits == Limits()
+    if not limits.counts_steps and (is_unlimited or not model.plan.trains):
+        trainer.fit_loop.epoch_loop.max_steps = model.steps or model.plan.steps
+
+
+def _follow_first_rank(trainer: Trainer, model: Any) -> None:
+    """Only the first rank runs trials. The others take its networks, its plan and its length."""
+    share = trainer.strategy.broadcast
+    trainer.fit_loop.epoch_loop.max_steps = share(trainer.max_steps)
+    trainer.val_check_interval = share(trainer.val_check_interval)
+    model.plan, model.choices = share((model.plan, model.choices))
+    if "trials" in model.choices and not model.steps_taken:
+        model.networks = thaw(share(freeze(model.networks)), model.own_classes())
 
 
 def put_first(trainer: Any, callbacks: list[Callback]) -> None:

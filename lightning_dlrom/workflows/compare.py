@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays, projection
-from lightning_dlrom.assessment.summary import Summary
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
@@ -16,7 +15,7 @@ from lightning_dlrom.models.gpr import PODGPR
 from lightning_dlrom.report import Section, Table
 from lightning_dlrom.report.sections import percent
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.workflows.fit import conclude, train
+from lightning_dlrom.workflows.fit import conclude, train, validation_errors
 from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
@@ -53,8 +52,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
     if not isinstance(model, DLROM):
         raise InputError("`compare` ranks DL-ROMs against linear methods. Leave out --model_class.")
     with run.open("compare"):
-        roms = [_trained(model, data, run, "last")]
-        roms += [_trained(rival, data, run, name) for name, rival in _rivals(model, roms[0], data).items()]
+        rom = _trained(model, data, run, "last")
         linear = []
         for width in POD_NN_WIDTHS:
             rival = DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
@@ -66,7 +64,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         surrogate, validation = PODGPR(None if model.requested_dim == "auto" else model.latent_dim).fit(snapshots)
         pod = projection(snapshots.outputs, surrogate.latent_dim)
         gpr = _Entry(surrogate, {"pod": pod, "autoencoder": pod}, validation, time.perf_counter() - start, {})
-        ranked = sorted([min(roms, key=_error), min(linear, key=_error), gpr], key=_error)
+        ranked = sorted([rom, min(linear, key=_error), gpr], key=_error)
 
         ranking = [_row(entry, data) for entry in ranked]
         rows = [
@@ -83,7 +81,7 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         print("", table, sep="\n")
         for entry in ranked:
             entry.surrogate.save(run.folder / "methods" / f"{entry.surrogate.info['method'].lower()}.pt")
-        best, seconds = ranked[0], sum(entry.seconds for entry in (*roms, *linear, gpr))
+        best, seconds = ranked[0], sum(entry.seconds for entry in (rom, *linear, gpr))
         choices = {"method": Choice(ranking[0]["method"], "best on validation", "methods/ has each"), **best.choices}
         conclude(
             best.surrogate,
@@ -100,20 +98,11 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         return best.surrogate
 
 
-def _rivals(model: DLROM, entry: _Entry, data: SnapshotDataModule) -> dict[str, DLROM]:
-    """The model with each other family of reduced maps, if that choice was left open and φ is what limits it."""
-    others = model.architecture.rivals(data.load(), model.choices)
-    if not others or Summary(data.load(), "val", model.latent_dim, entry.approximations).bottleneck != "reduced map":
-        return {}
-    return {name: DLROM(model.latent_dim, other, model.loss, steps=model.steps) for name, other in others.items()}
-
-
 def _trained(model: DLROM, data: SnapshotDataModule, run: Run, name: str) -> _Entry:
     log.info("Training %s", model.architecture.method)
     seconds, _ = train(model, data, run, run.folder / "checkpoints" / f"{name}.ckpt", callbacks=run.fresh_callbacks())
-    approximations = model.approximations()
-    validation = measure(data.load(), "val", {"rom": approximations["rom"]})["rom"]
-    return _Entry(model.surrogate(), approximations, validation, seconds, model.choices)
+    validation = validation_errors(model, data.load())
+    return _Entry(model.surrogate(), model.approximations(), validation, seconds, model.choices)
 
 
 def _row(entry: _Entry, data: SnapshotDataModule) -> dict[str, Any]:

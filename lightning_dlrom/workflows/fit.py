@@ -28,6 +28,7 @@ from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
 from lightning_dlrom.surrogate.files import load_tensors
+from lightning_dlrom.training.limits import NO_TRIALS, Limits
 from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
@@ -55,8 +56,14 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
         if isinstance(surrogate, InvertibleSurrogate):
             more = _inverse_results(surrogate, data.load(), run, steps)
             sections.append(inverse_section(surrogate.certificate, more["inverse_errors"]))
-        conclude(surrogate, model.approximations(), data, run, seconds, steps, sections, model.choices, **more)
+        approximations, validation = model.approximations(), validation_errors(model, data.load())
+        conclude(surrogate, approximations, data, run, seconds, steps, sections, model.choices, validation, **more)
         return surrogate
+
+
+def validation_errors(model: SurrogateModule, snapshots: Snapshots) -> Figures:
+    """A model's errors on the validation split, from before it learnt from that."""
+    return measure(snapshots, "val", {"rom": model.validated().approximations()["rom"]})["rom"]
 
 
 def _inverse_results(operator: InvertibleSurrogate, snapshots: Snapshots, run: Run, steps: int) -> dict[str, Any]:
@@ -101,7 +108,8 @@ def train(
     with data.working():
         model.attach(data)
         began = time.perf_counter()
-        model.build(data, run.trainer_options.get("precision"))
+        limits = Limits.of_options({**run.trainer_options, **trainer_options}) if run.is_main else NO_TRIALS
+        model.build(data, run.trainer_options.get("precision"), limits)
     seconds = time.perf_counter() - began
     trainer = run.trainer(model, checkpoint, **trainer_options)
     began = time.perf_counter()
@@ -138,7 +146,7 @@ def conclude(
     steps: int,
     sections: list[Section],
     choices: Choices,
-    validation: Figures | None = None,
+    validation: Figures,
     **more: Any,
 ) -> None:
     """Test a surrogate, and write it with its metrics, logs and report."""
@@ -149,7 +157,6 @@ def conclude(
         raise TrainingError("The surrogate's predictions on the test set are not finite, so it was not saved.")
     surrogate.save(run.folder / "surrogate.pt")
 
-    validation = validation or measure(snapshots, "val", rom)["rom"]
     log_results(run.loggers, steps, {f"val/rom/{key}": value for key, value in validation.items()})
     log_summary(run.loggers, steps, summary)
     errors, method = error_section(summary), surrogate.info["method"]

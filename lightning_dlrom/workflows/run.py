@@ -34,7 +34,8 @@ TRAINER_DEFAULTS = {
     "check_val_every_n_epoch": None,
     "log_every_n_steps": 100,
 }
-VALIDATE_EVERY = 100
+# Steps between validations: at least so many, and so few in a planned training that they take little of its time.
+VALIDATE_EVERY, MOST_VALIDATIONS = 100, 30
 
 
 class Run:
@@ -99,7 +100,7 @@ class Run:
             if not (model.steps or options.get("max_time")):
                 model.choices["steps"] = Choice(steps, model.plan.reason, "--model.steps")
         if options.get("check_val_every_n_epoch") is None:
-            interval = options["val_check_interval"] = options.get("val_check_interval") or VALIDATE_EVERY
+            interval = options["val_check_interval"] = options.get("val_check_interval") or _validation_interval(model)
             options["check_val_every_n_epoch"] = 1 if isinstance(interval, float) else None
         if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
             options["accelerator"] = "cpu"  # Not Apple's MPS, which has no float64.
@@ -129,6 +130,11 @@ class Run:
     def announce(self, *names: str) -> None:
         """Print the paths of results."""
         print("\n".join(str(self.folder / name) for name in names))
+
+
+def _validation_interval(model: SurrogateModule | None) -> int:
+    is_long = model is not None and "trials" in model.choices and not model.steps
+    return VALIDATE_EVERY * max(1, model.plan.steps // (VALIDATE_EVERY * MOST_VALIDATIONS) if model and is_long else 1)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,0 +1,202 @@
+"""Where the values of inputs and solutions lie, as a network that is shared over the domain needs to know it."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from lightning_dlrom.snapshots import Side, Snapshots
+from lightning_dlrom.spaces import Array, Field, Indices, Space
+
+# A network that is shared between fewer points has nothing to gain.
+FEWEST_POINTS = 16
+# The samples that show how axes correspond and whether they are periodic.
+SAMPLES = 64
+# The two ends of a ring differ as neighbours do. This factor on the mean square allows for sampling error.
+LIKE_NEIGHBOURS = 3.0
+# Below this share of that mean square, the two ends are one point that is stored twice.
+SAME_POINT = 1e-6
+
+
+@dataclass(frozen=True)
+class Values:
+    """One field's values at some points.
+
+    Attributes:
+        dofs: Their positions in a flat sample, by channel and point. Times and components are channels.
+        points: A row for each.
+    """
+
+    dofs: Indices
+    points: Array
+
+    @classmethod
+    def of(cls, field: Field) -> "Values":
+        """At the field's nodes."""
+        return cls(field.dofs.reshape(-1, field.dofs.shape[2]), field.nodes)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The solutions' points, and the inputs that lie among them.
+
+    Attributes:
+        outputs: Each field of the solutions.
+        inputs: The fields of the input that lie in the same domain.
+        scalars: The dofs of the input's single numbers.
+        has_others: Whether the input has further fields, such as one on a boundary.
+        grid: Points along each axis, if all the solutions' fields lie on one even grid.
+        periods: For each axis of a grid, after how many points it repeats; None if it does not.
+    """
+
+    outputs: list[Values]
+    inputs: list[Values]
+    scalars: Indices
+    has_others: bool
+    grid: tuple[int, ...] | None
+    periods: tuple[int | None, ...]
+
+    @property
+    def points(self) -> Array:
+        """Those of the solutions' finest field."""
+        return max((values.points for values in self.outputs), key=len)
+
+
+def domain_of(snapshots: Snapshots) -> Domain | None:
+    """The domain of a set; None if its solutions have no positions, or too few."""
+    inputs, outputs = snapshots.inputs.space, snapshots.outputs.space
+    mu, u = _deviations(snapshots.inputs.unskewed), _deviations(snapshots.outputs)
+    if outputs.element in ("grid", "vector"):
+        inputs, outputs = _with_shared_axes(inputs, outputs, mu, u)
+    fields = list(outputs.fields.values())
+    dimensions = {field.nodes.shape[1] for field in fields}
+    if len(dimensions) > 1 or not 1 <= min(dimensions) <= 3 or min(len(f.nodes) for f in fields) < FEWEST_POINTS:
+        return None
+
+    scalars = [field for field in inputs.fields.values() if field.dofs.size == 1]
+    inside = [field for field in inputs.fields.values() if _covers(field.nodes, fields[0].nodes)]
+    grids = {field.grid for field in fields}
+    grid = grids.pop() if len(grids) == 1 else None
+    values = [Values.of(field) for field in fields]
+    periods: tuple[int | None, ...] = (None,) * dimensions.pop()
+    if grid is not None:
+        on_grid = np.concatenate([u[:, each.dofs] for each in values], axis=1).reshape(-1, *grid)
+        periods = tuple(_period(np.moveaxis(on_grid, axis + 1, 0)) for axis in range(len(grid)))
+    return Domain(
+        values,
+        [Values.of(field) for field in inside],
+        np.array([field.dofs.item() for field in scalars], np.int64),
+        len(scalars) + len(inside) < len(inputs.fields),
+        grid,
+        periods,
+    )
+
+
+def _deviations(side: Side) -> Array:
+    """Some training samples about their mean, in units of each field's spread."""
+    return (next(side.blocks("train", size=SAMPLES)) - side.frame.offset) / side.frame.unit
+
+
+def _covers(points: Array, domain: Array) -> bool:
+    """Whether points spread over about the same box as a domain's."""
+    if points.shape[1] != domain.shape[1] or len(points) < FEWEST_POINTS:
+        return False
+    ours, theirs = (np.array([x.min(axis=0), x.max(axis=0)]) for x in (points, domain))
+    # The centres of a coarse mesh's cells fall short of its boundary.
+    return bool((np.abs(ours - theirs) <= 0.2 * np.ptp(domain, axis=0) + 1e-9 * np.ptp(domain)).all())
+
+
+def _mean_square(differences: Array) -> float:
+    return float(np.mean(differences**2))
+
+
+def _period(slices: Array) -> int | None:
+    """After how many points the first axis repeats, if its two ends vary and are as alike as neighbours."""
+    across = _mean_square(slices[0] - slices[-1])
+    beside = (_mean_square(slices[0] - slices[1]) + _mean_square(slices[-1] - slices[-2])) / 2 if len(slices) > 3 else 0
+    # Between walls that hold the solution the ends are alike too, but vary far less than the rest.
+    varies = LIKE_NEIGHBOURS * _mean_square(slices[0]) > _mean_square(slices)
+    if not varies or not across < min(LIKE_NEIGHBOURS * beside, _mean_square(slices[0])):
+        return None
+    return len(slices) - 1 if across < SAME_POINT * beside else len(slices)
+
+
+def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tuple[Space, Space]:
+    """Plain arrays as fields on the axes that inputs and solutions share. Their other axes become channels.
+
+    So an initial state of shape (128,) and a trajectory of shape (16, 128) both lie on 128 points.
+    """
+    if inputs.element == "parameters" and inputs.size == outputs.size >= FEWEST_POINTS:
+        inputs = Space.grid(inputs.size)  # A very rough field has been taken for a list of parameters.
+    wanted = {name: _as_array(field, outputs, u) for name, field in outputs.fields.items()}
+    given = {name: _as_array(field, inputs, mu) for name, field in inputs.fields.items() if field.dofs.size > 1}
+    first = next(iter(wanted.values()))
+    if any(dofs.shape[1:] != first.shape[1:] for dofs in wanted.values()):
+        return inputs, outputs
+
+    axes, placed = tuple(range(1, first.ndim)), {}
+    for name, dofs in given.items():
+        pairs = _matching_axes(dofs, first, axes if placed else None)
+        if pairs:
+            own, axes = max(pairs, key=lambda pair: _likeness(mu[:, _on(dofs, pair[0])], u[:, _on(first, pair[1])]))
+            placed[name] = _grid_field(dofs, own)
+    if len(axes) > 3:
+        return inputs, outputs
+    return (
+        replace(inputs, fields={**inputs.fields, **placed}),
+        replace(outputs, fields={name: _grid_field(dofs, axes) for name, dofs in wanted.items()}),
+    )
+
+
+def _as_array(field: Field, space: Space, rows: Array) -> Indices:
+    """A field's dofs by channel and then by the axes of its array."""
+    dofs = field.dofs.reshape(-1, field.dofs.shape[2])
+    whole = tuple(length for length in space.shape if length > 1)
+    axes = field.grid or (whole if math.prod(whole) == dofs.shape[1] else dofs.shape[1:])
+    if len(axes) == 1 and (row := _row_length(rows[:, dofs[0]])):
+        axes = (axes[0] // row, row)
+    return dofs.reshape(-1, *axes)
+
+
+def _row_length(flat: Array) -> int | None:
+    """If flat samples are 2D arrays row by row, a row's length: values so far apart are neighbours."""
+    size = flat.shape[1]
+
+    def change(lag: int) -> float:
+        return _mean_square(flat[:, lag:] - flat[:, :-lag])
+
+    lengths = [length for length in range(4, size // 4 + 1) if size % length == 0]
+    return next((n for n in lengths if change(n) < min(change(n - 1), change(n + 1), change(n // 2) / 2)), None)
+
+
+Axes = tuple[int, ...]
+
+
+def _matching_axes(given: Indices, wanted: Indices, fixed: Axes | None) -> list[tuple[Axes, Axes]]:
+    """The ways to pair as many axes of two arrays as possible, in order and with equal lengths."""
+    for count in (3, 2, 1):
+        pairs = [
+            (own, theirs)
+            for own in combinations(range(1, given.ndim), count)
+            for theirs in combinations(range(1, wanted.ndim), count)
+            if fixed in (None, theirs) and [given.shape[a] for a in own] == [wanted.shape[a] for a in theirs]
+        ]
+        if pairs := [pair for pair in pairs if math.prod(given.shape[a] for a in pair[0]) >= FEWEST_POINTS]:
+            return pairs
+    return []
+
+
+def _on(dofs: Indices, axes: Axes) -> Indices:
+    """Dofs by channel and point, where the points run over some axes."""
+    moved = np.moveaxis(dofs, axes, range(-len(axes), 0))
+    return moved.reshape(-1, math.prod(moved.shape[-len(axes) :]))
+
+
+def _grid_field(dofs: Indices, axes: Axes) -> Field:
+    return Field(_on(dofs, axes)[None], Space.grid(*(dofs.shape[axis] for axis in axes)).field().nodes)
+
+
+def _likeness(given: Array, wanted: Array) -> float:
+    """The largest covariance between a channel of the input and one of the solution at the same point."""
+    return float(np.abs(np.tensordot(given, wanted, ([0, 2], [0, 2]))).max()) / given.shape[2]

@@ -1,0 +1,56 @@
+"""The snapshots on which candidates are compared, and the error that they are compared by."""
+
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+from lightning_dlrom.assessment.coordinates import cases_of
+from lightning_dlrom.assessment.errors import on_arrays
+from lightning_dlrom.snapshots import Side, Snapshots
+from lightning_dlrom.spaces import Array, Indices
+
+# A fold holds out at most this share of the cases, so that what is fitted on the rest is like the final fit.
+FOLD_SHARE = 1 / 8
+
+
+def folds(snapshots: Snapshots, cases_wanted: int, most: int) -> list[Indices]:
+    """The rows that cross-validation holds out in turn: the validation split and, if that is small, others.
+
+    Args:
+        snapshots: The set. Its test and calibration splits are in no fold.
+        cases_wanted: Folds are added until they hold so many cases between them.
+        most: The most folds.
+
+    Returns:
+        Increasing rows for each fold. A call that wants fewer cases gives the first of the same folds.
+    """
+    splits, cases = snapshots.inputs.splits, cases_of(snapshots, "train")
+    others = np.random.default_rng(0).permutation(np.unique(cases))
+    held = len(np.unique(cases_of(snapshots, "val")))
+    size = max(1, int(FOLD_SHARE * (len(others) + held)))
+    more = min(most - 1, math.ceil((cases_wanted - held) / size), (len(others) - 1) // size)
+    return [splits["val"], *(splits["train"][np.isin(cases, others[k * size : (k + 1) * size])] for k in range(more))]
+
+
+def sizes(outputs: Side, rows: Array) -> Array:
+    """‖v‖ of each flat row, where all fields count equally and the solutions vary by about 1."""
+    return outputs.space.norm(rows * outputs.frame.weights)
+
+
+def score(errors: Array, norms: Array, floor: float) -> float:
+    """The mean of ‖e‖ / max(‖u‖, floor · mean ‖u‖), times mean ‖u‖.
+
+    It ranks as the relative error does. With `sizes` it is a share of the solutions' spread, whatever their offset.
+    """
+    level = norms.mean() or 1.0
+    return float(np.nan_to_num(np.mean(errors * level / np.maximum(norms, floor * level)), nan=np.inf, posinf=np.inf))
+
+
+def network_errors(network: nn.Module, snapshots: Snapshots, outputs: Side) -> tuple[Array, Array]:
+    """‖e‖ and ‖u‖ on a set's validation split, for a map of flat fields, in the frame of `outputs`."""
+    with torch.no_grad(), np.errstate(all="ignore"):
+        pairs = [(sizes(outputs, on_arrays(network)(mu) - u), sizes(outputs, u)) for mu, u in snapshots.blocks("val")]
+    errors, norms = np.hstack(pairs)
+    return errors, norms

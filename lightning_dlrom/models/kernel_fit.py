@@ -1,0 +1,161 @@
+"""The closed-form candidate: a kernel regression of POD coefficients, tuned and scored by cross-validation."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_dlrom.assessment.coordinates import some_rows
+from lightning_dlrom.models.features import input_transform, stacked
+from lightning_dlrom.models.held_out import folds, score, sizes
+from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE, by_gradients, by_likelihood, isotropic
+from lightning_dlrom.models.regression import Kernel
+from lightning_dlrom.nn.dense import Chart, InverseChart
+from lightning_dlrom.nn.kernels import KernelSum
+from lightning_dlrom.reduction import Basis, is_best_centred
+from lightning_dlrom.snapshots import USUAL_RANK, Side, Snapshots
+from lightning_dlrom.spaces import Array, Indices
+
+# Cross-validation holds out so many cases, in at most so many folds.
+CASES, FOLDS = 24, 8
+# The most training snapshots that compare transforms, that rank profiles by likelihood, that fit the best of those,
+# and that compare kernels. Each step then takes under a second.
+QUICK, RANKING, LIKELY, THOROUGH = 400, 200, 500, 1600
+# The most held-out snapshots that are read.
+MOST_HELD_OUT = 256
+# Input modes stop at float32's round-off, or where a query would spend more on them than on the kernel.
+INPUT_TOLERANCE, INPUT_MODES = 1e-6, 256
+# How many numbers stand for a solution in the bilinear term. Set on Darcy's validation split.
+STATES = 48
+PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
+# A bilinear term doubles the cost of a query, so it must leave at most this share of the error.
+BILINEAR_WORTHWHILE = 0.95
+
+Tuner = Callable[[Tensor, Tensor], Kernel]
+
+
+@dataclass(frozen=True)
+class KernelFit:
+    """A tuned kernel.
+
+    Attributes:
+        to_features: The layer from flat inputs to what the kernel sees.
+        amplitude: Whether it regresses a log-amplitude and a shape.
+        kernel: Its hyperparameters.
+        bilinear: Whether it has products of input and solution too.
+        errors: ‖e‖ and ‖u‖ of the held-out snapshots, for each fold.
+    """
+
+    to_features: nn.Module
+    amplitude: bool
+    kernel: Kernel
+    bilinear: bool
+    errors: list[tuple[Array, Array]]
+
+    def score(self, floor: float, count: int | None = None) -> float:
+        """Its `held_out.score` on the first so many folds, or on all."""
+        errors, norms = np.hstack(self.errors[:count])
+        return score(errors, norms, floor)
+
+    def regression(self, x: Tensor, y: Tensor, targets: Tensor) -> KernelSum:
+        """The regression of any targets on features x, for snapshots whose POD coefficients are y."""
+        if not self.bilinear:
+            return self.kernel.fit(x, targets)
+        states = level_chart(y, self.amplitude)(y)[:, :STATES]
+        return self.kernel.fit_bilinear(self.kernel.fit(x, states), x, states, targets)
+
+
+def level_chart(y: Tensor, amplitude: bool) -> Chart:
+    """A chart that does not scale up small modes, so that each counts as it does in the error."""
+    chart = Chart(y, amplitude)
+    chart.scale.fill_(1.0)
+    return chart
+
+
+class CrossValidation:
+    """Some snapshots as features and coefficients, on which kernels are tuned and scored fold by fold.
+
+    Args:
+        snapshots: The set. Only its training and validation splits are read.
+        inputs: Its inputs, with the logarithm taken where it is to be.
+        amplitude: Whether to split off a log-amplitude.
+        dtype: Of the features.
+        quick: Whether to take few snapshots and modes, which is enough to compare transforms.
+    """
+
+    def __init__(self, snapshots: Snapshots, inputs: Side, amplitude: bool, dtype: torch.dtype, quick: bool) -> None:
+        self.snapshots, self.amplitude, outputs = snapshots, amplitude, snapshots.outputs
+        self.to_features = input_transform(
+            inputs, USUAL_RANK if quick else INPUT_MODES, INPUT_TOLERANCE, dtype, False, {}
+        )
+        self.basis = Basis.fit(
+            outputs, USUAL_RANK if quick else 2 * USUAL_RANK, centred=is_best_centred(outputs, amplitude)
+        )
+        held = [fold[some_rows(len(fold), MOST_HELD_OUT)] for fold in folds(snapshots, CASES, FOLDS)]
+        train = outputs.splits["train"]
+        self.rows = np.union1d(train[some_rows(len(train), QUICK if quick else THOROUGH)], np.concatenate(held))
+        self.held = [np.isin(self.rows, fold) for fold in held]
+
+    @cached_property
+    def _columns(self) -> list[Tensor]:
+        """x, y, ‖u‖ and the norm of what the basis misses."""
+        inputs, outputs, analysis = self.snapshots.inputs, self.snapshots.outputs, self.basis.analysis(torch.float64)
+
+        def columns(rows: Indices) -> list[Tensor]:
+            u = outputs.take(rows)
+            y, whole = analysis(torch.from_numpy(u)), torch.from_numpy(sizes(outputs, u - self.basis.frame.offset))
+            missed = (whole**2 - y.square().sum(dim=1)).clamp_min(0).sqrt()
+            return [
+                self.to_features(torch.from_numpy(inputs.take(rows))).double(),
+                y,
+                torch.from_numpy(sizes(outputs, u)),
+                missed,
+            ]
+
+        blocks = np.array_split(self.rows, 1 + len(self.rows) // self.snapshots.block_size)
+        return stacked(map(columns, blocks), len(self.rows))
+
+    def fitted(self, tuner: Tuner, most: int | None = None, bilinear: Iterable[bool] = (False,)) -> list[KernelFit]:
+        """Tune a kernel anew in each fold, on at most so many snapshots, and score it with each kind of term.
+
+        The kernel that is kept is the first fold's, which saw no validation snapshot.
+        """
+        x, y, norms, missed = self._columns
+        fits: dict[bool, KernelFit] = {}
+        for held in self.held:
+            # Shuffled, since a tuner may read only the first rows, and files are often sorted by a parameter.
+            seen = np.random.default_rng(0).permutation(np.flatnonzero(~held))
+            chart = level_chart(y[seen], self.amplitude)
+            targets = chart(y[seen])
+            kernel = tuner(x[seen[:most]], targets[:most])
+            for kind in bilinear:
+                fit = KernelFit(self.to_features, self.amplitude, kernel, kind, [])
+                predicted = InverseChart(chart)(fit.regression(x[seen], y[seen], targets)(x[held]))
+                errors = torch.hypot((predicted - y[held]).norm(dim=1), missed[held])
+                fits.setdefault(kind, fit).errors.append((errors.numpy(), norms[held].numpy()))
+        return list(fits.values())
+
+    def quick_score(self, floor: float) -> float:
+        """The score of the simplest kernel."""
+        return self.fitted(isotropic)[0].score(floor)
+
+    def best(self, floor: float) -> KernelFit:
+        """The best of all kernels."""
+
+        def merit(fit: KernelFit) -> float:
+            return fit.score(floor) / (BILINEAR_WORTHWHILE if fit.bilinear else 1.0)
+
+        fits = self.fitted(by_gradients, bilinear=(False, True))
+        if len(self.rows) <= LIKELY:  # A metric that is learnt from few snapshots may be worse than none.
+            fits += self.fitted(isotropic, bilinear=(False, True))
+        if self._columns[0].shape[1] <= min(MAX_SEPARATE, len(self.rows) / 2):
+            tuners = {profile: partial(by_likelihood, profile=profile) for profile in PROFILES}
+            ranked = [self.fitted(tuner, RANKING)[0] for tuner in tuners.values()]
+            fits += ranked
+            likeliest = min(ranked, key=merit)
+            if len(self.rows) > RANKING and merit(likeliest) < 2 * min(map(merit, fits)):
+                fits += self.fitted(tuners[likeliest.kernel.profile], LIKELY)
+        return min(fits, key=merit)

@@ -1,0 +1,188 @@
+"""Settles by held-out error what the user has left open of the default architecture: transforms, family and size."""
+
+import time
+from dataclasses import fields, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+
+from lightning_dlrom.choices import Choice, Choices
+from lightning_dlrom.models.architectures import Request
+from lightning_dlrom.models.dense import Dense
+from lightning_dlrom.models.family import Family
+from lightning_dlrom.models.held_out import score, sizes
+from lightning_dlrom.models.kernel_fit import CrossValidation, KernelFit
+from lightning_dlrom.models.narrowing import UNNOTICED
+from lightning_dlrom.models.operator import Operator
+from lightning_dlrom.models.pointwise import Pointwise
+from lightning_dlrom.models.preparation import Prepared
+from lightning_dlrom.models.trials import Trial, fold_sets, has_time, race
+from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
+from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
+
+if TYPE_CHECKING:
+    from lightning_dlrom.models.compressed import Compressed
+
+# The families that enter the trials. The first candidate of the first is taken if there are none.
+FAMILIES: list[type[Family]] = [Dense, Operator, Pointwise]
+
+# A transform replaces the plainer one only if it leaves at most this share of the error, which chance does not.
+CLEAR_GAIN = 0.9
+# The least score that float32 networks reached on any development problem. Below it a kernel needs no rival.
+NETWORKS_FLOOR = 2e-4
+# A network still adds to a kernel's accuracy while its own error is within this factor of the kernel's.
+STILL_HELPS = 2.0
+# The most that a nonlinear decoder gained on POD at the same n, on the development problems, while φ still mattered.
+DECODER_GAIN = 5.0
+# A network between two bases gives at most so many modes. A subclass's reach at least this tail.
+MOST_MODES, LARGEST_TAIL = 2 * USUAL_RANK, 0.01
+
+OPTION = "--model.architecture.family"
+
+
+def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -> Prepared:
+    """Choose the transforms, tune the kernel, and let the families of networks try to beat it.
+
+    Args:
+        architecture: What the user has set. Those options are kept, and a given family has no rivals.
+        snapshots: The set. Only its training and validation splits are read.
+        request: n, if it is given, and the Trainer's limits.
+
+    Returns:
+        The winner, with the weights that its trial reached.
+    """
+    choices: Choices = {}
+    architecture = _with_transforms(architecture, snapshots, request, choices)
+    given, n = architecture.given_family, request.latent_dim
+    families = [given] if given else [each for kind in FAMILIES for each in kind.candidates(snapshots)]
+    if not request.narrows:
+        families = [family for family in families if given or not isinstance(family, Pointwise)]
+    is_open = given is None and architecture.leaves_size_open and has_time(snapshots, request.limits)
+    if n is not None and not is_open:
+        return _recorded(architecture.built(snapshots, n, request.dtype, families[0]), choices, given, families[0])
+
+    inputs, floor = architecture.inputs_of(snapshots), request.loss.floor
+    kernel = CrossValidation(snapshots, inputs, bool(architecture.amplitude), request.dtype, quick=False).best(floor)
+    sets = fold_sets(snapshots)
+    error = kernel.score(floor, len(sets))
+    if n is None:
+        n = _enough_modes(snapshots, kernel, error, request)
+        if not request.narrows:
+            why = "with more, the closed-form kernel would be no more accurate"
+            choices["latent_dim"] = Choice(n, why, "--model.latent_dim")
+
+    def prepare(family: Family, some: Snapshots) -> Prepared:
+        if request.narrows:
+            return architecture.built_wide(some, min(n, some.count("train")), request.dtype, family)
+        return architecture.built(some, n, request.dtype, family)
+
+    # At a given n the autoencoder's own error comes on top. Where that is the larger, any φ will do.
+    projection = 0.0 if request.narrows else _projection_error(snapshots, n, kernel, floor)
+    rival = (
+        error if architecture.kernel and request.loss.trains_reduced_map and not request.is_extended else float("inf")
+    )
+    trials: list[Trial] = []
+    start = time.perf_counter()
+    if is_open and rival > max(NETWORKS_FLOOR, projection / DECODER_GAIN):
+        candidates = {_described(family): partial(prepare, family) for family in families}
+        trials = race(candidates, sets, request.loss, request.limits, STILL_HELPS * max(rival, projection))
+    seconds = time.perf_counter() - start
+
+    best = trials[0] if trials and trials[0].forecast < STILL_HELPS * max(rival, projection) else None
+    family = families[0] if best is None else next(each for each in families if _described(each) == best.name)
+    prepared = prepare(family, snapshots) if best is None else best.prepared
+    if trials:
+        scores = {"kernel": error, **{trial.name: trial.scores[-1] for trial in trials}}
+        why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
+        choices["trials"] = Choice({name: f"{value:.3g}" for name, value in scores.items()}, why, OPTION)
+    if is_open and best is None and projection < rival < float("inf") and not request.limits.counts_steps:
+        why = "no network would add to the kernel"
+        prepared = replace(prepared, plan=replace(prepared.plan, steps=1, trains=False, reason=why))
+    why = "it did best in the trials" if best else "no network can add to the kernel" if is_open else None
+    return replace(_recorded(prepared, choices, given, family, why), kernel=kernel, trial_seconds=seconds)
+
+
+def tuned_again(
+    architecture: "Compressed", snapshots: Snapshots, dtype: torch.dtype, floor: float, choices: Choices
+) -> KernelFit:
+    """The kernel that `search` tuned, given the choices that it recorded."""
+    amplitude = choices["log_amplitude"].value if "log_amplitude" in choices else architecture.amplitude
+    was_logged = architecture.inputs_of(snapshots).logged is not None
+    if "input_logarithm" in choices and choices["input_logarithm"].value != was_logged:
+        architecture = replace(architecture, logarithm=not was_logged)
+    return CrossValidation(snapshots, architecture.inputs_of(snapshots), bool(amplitude), dtype, quick=False).best(
+        floor
+    )
+
+
+def _recorded(
+    prepared: Prepared, choices: Choices, given: Family | None, family: Family, why: str | None = None
+) -> Prepared:
+    if given is None:
+        choices["reduced_map"] = Choice(family.label, why or "the options or the limits leave no trials", OPTION)
+    return replace(prepared, choices={**choices, **prepared.choices})
+
+
+def _described(family: Family) -> str:
+    """A family's name, with the arguments that are not its defaults."""
+    known = fields(family) if hasattr(family, "__dataclass_fields__") else ()  # type: ignore[arg-type]
+    changed = [
+        f"{each.name} {getattr(family, each.name)}" for each in known if getattr(family, each.name) != each.default
+    ]
+    return f"{family.label} ({', '.join(changed)})" if changed else family.label
+
+
+def _with_transforms(
+    architecture: "Compressed", snapshots: Snapshots, request: Request, choices: Choices
+) -> "Compressed":
+    """The architecture with the logarithm and the amplitude that give a quick kernel its least held-out error."""
+    scores: dict[tuple[int, bool], float] = {}
+
+    def error(option: "Compressed") -> float:
+        inputs, amplitude = option.inputs_of(snapshots), bool(option.amplitude)
+        if (key := (id(inputs), amplitude)) not in scores:
+            validation = CrossValidation(snapshots, inputs, amplitude, request.dtype, quick=True)
+            scores[key] = validation.quick_score(request.loss.floor)
+        return scores[key]
+
+    def better(usual: "Compressed", other: "Compressed") -> tuple["Compressed", str]:
+        why = f"a kernel's held-out error is {error(other) / (error(usual) or 1.0):.2g} times as large"
+        if error(other) < CLEAR_GAIN * error(usual):
+            return other, f"{why} this way"
+        return usual, f"{why} the other way"
+
+    given = architecture.given_family
+    if architecture.amplitude is None and not architecture.centred:
+        why = "this reduced map takes none" if given and not given.takes_amplitude() else None
+        why = why or (
+            None if has_amplitude(snapshots.outputs) else "the solutions differ in more than size, or little in it"
+        )
+        if why is None:
+            architecture, why = better(replace(architecture, amplitude=True), replace(architecture, amplitude=False))
+        choices["log_amplitude"] = Choice(bool(architecture.amplitude), why, "--model.architecture.amplitude")
+    if architecture.logarithm is None:
+        is_logged = snapshots.inputs.unskewed.logged is not None
+        why = "no input is positive"
+        if snapshots.inputs.logarithms.logged is not None:
+            architecture, why = better(architecture, replace(architecture, logarithm=not is_logged))
+        taken = architecture.inputs_of(snapshots).logged is not None
+        choices["input_logarithm"] = Choice(taken, why, "--model.architecture.logarithm")
+    return architecture
+
+
+def _basis(snapshots: Snapshots, rank: int, kernel: KernelFit) -> Basis:
+    return Basis.fit(snapshots.outputs, rank, centred=is_best_centred(snapshots.outputs, kernel.amplitude))
+
+
+def _enough_modes(snapshots: Snapshots, kernel: KernelFit, error: float, request: Request) -> int:
+    """The modes whose tail goes unnoticed beside the kernel's error. A network may be better, so at least to 1%."""
+    spectrum = _basis(snapshots, MOST_MODES, kernel).spectrum
+    return max(1, min(spectrum.rank, int((spectrum.tails > min(UNNOTICED * error, LARGEST_TAIL)).sum())))
+
+
+def _projection_error(snapshots: Snapshots, n: int, kernel: KernelFit, floor: float) -> float:
+    """The score of projecting the validation solutions on n modes."""
+    outputs, basis = snapshots.outputs, _basis(snapshots, n, kernel)
+    u = next(outputs.blocks("val"))
+    return score(sizes(outputs, u - basis.project(u)), sizes(outputs, u), floor)

@@ -1,0 +1,180 @@
+"""Short trainings that tell which candidate will be best after a long one (successive halving)."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from lightning_dlrom.assessment.coordinates import some_rows
+from lightning_dlrom.models.held_out import folds, network_errors, score
+from lightning_dlrom.models.loss import Loss, Scales
+from lightning_dlrom.models.plan import Plan, planned_seconds
+from lightning_dlrom.models.preparation import Encoded, EncodedSet, Prepared
+from lightning_dlrom.nn.networks import Networks, PhysicalNetworks
+from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.training.limits import Limits
+from lightning_dlrom.training.schedule import WARM_UP
+from lightning_dlrom.training.threads import cpu_settings
+
+log = logging.getLogger(__name__)
+
+# Each round's length, as a share of the main training's, and how many candidates it leaves.
+ROUNDS = ((0.012, 3), (0.035, 2), (0.09, 1))
+# Networks are compared on so many held-out cases, in at most so many folds.
+CASES, FOLDS = 10, 3
+# The most training snapshots that a trial reads. It has time for few passes over even these.
+MOST_SNAPSHOTS = 2048
+# Trials stop once they have taken this share of the Trainer's `max_time`, however slow the machine.
+MOST_OF_TIME = 0.4
+
+
+def train_briefly(networks: Networks, data: Encoded, plan: Plan, loss: Loss, scales: Scales, steps: int) -> None:
+    """Train networks on the CPU without a Trainer, at a rate that falls from the plan's to zero."""
+    optimizer = plan.optimizer([parameter for parameter in networks.parameters() if parameter.requires_grad])
+    networks.train()
+    with torch.enable_grad(), cpu_settings(1 if plan.single_thread else None):
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = plan.lr * min(1.0, (step + 1) / WARM_UP) * (1 - step / steps)
+            rows = torch.randperm(len(data.x))[: plan.batch_size]
+            batch = Encoded(*(column.index_select(0, rows) for column in data))
+            rom, autoencoder, mismatch = networks(batch.x, batch.y)
+            optimizer.zero_grad()
+            loss.total(networks, batch, (rom + batch.outside, autoencoder + batch.outside, mismatch), scales).backward()
+            optimizer.step()
+    optimizer.zero_grad()
+
+
+@dataclass
+class Trial:
+    """A candidate in training.
+
+    Attributes:
+        name: What runs call it.
+        folds: The snapshots of each fold, and the candidate as prepared from them. The first is the set itself.
+        length: The steps that it would get if it won.
+        steps: Those that it has had.
+        scores: Its held-out error after each round.
+    """
+
+    name: str
+    folds: list[tuple[Snapshots, Prepared]]
+    length: float
+    steps: int = 0
+    scores: list[float] = field(default_factory=list)
+    _data: list[EncodedSet] = field(default_factory=list)
+
+    @property
+    def prepared(self) -> Prepared:
+        """The candidate for the set itself, with the weights that the trial has reached."""
+        return self.folds[0][1]
+
+    def run(self, steps: int, loss: Loss) -> None:
+        """One round in each fold."""
+        self._data = self._data or [_encoded(snapshots, prepared) for snapshots, prepared in self.folds]
+        measured = []
+        for (snapshots, prepared), data in zip(self.folds, self._data, strict=True):
+            networks = prepared.networks
+            assert isinstance(networks, Networks)
+            train_briefly(networks, data.split("train"), prepared.plan, loss, data.scales(loss), steps)
+            network = PhysicalNetworks.of(networks.eval(), prepared.codec).chain()
+            measured.append(network_errors(network, snapshots, self.folds[0][0].outputs))
+            networks.train()
+        errors, norms = np.hstack(measured)
+        self.steps += steps
+        self.scores.append(score(errors, norms, loss.floor))
+
+    @property
+    def hope(self) -> float:
+        """The least error that the main training could reach. No error has been seen to fall faster than 1 / steps."""
+        return self.scores[-1] * min(1.0, self.steps / self.length)
+
+    @property
+    def forecast(self) -> float:
+        """The error that is expected, if the last round's gain comes once more. A slow starter then has its chance."""
+        gain = self.scores[-1] / self.scores[-2] if len(self.scores) > 1 and 0 < self.scores[-2] < math.inf else 1.0
+        return max(self.hope, self.scores[-1] * min(gain, 1.0))
+
+
+def _encoded(snapshots: Snapshots, prepared: Prepared) -> EncodedSet:
+    train = snapshots.inputs.splits["train"]
+    if snapshots.inputs.n_augmented > MOST_SNAPSHOTS:
+        snapshots = snapshots.with_splits(symmetries=False, train=train[some_rows(len(train), MOST_SNAPSHOTS)])
+    return EncodedSet(snapshots, prepared.codec, next(prepared.networks.parameters()).dtype)
+
+
+def fold_sets(snapshots: Snapshots) -> list[Snapshots]:
+    """The set itself, and if its validation split is small, the same with other folds held out."""
+    splits = snapshots.inputs.splits
+    both = np.union1d(splits["train"], splits["val"])
+    others = folds(snapshots, CASES, FOLDS)[1:]
+    return [snapshots, *(snapshots.with_splits(train=np.setdiff1d(both, held), val=held) for held in others)]
+
+
+def has_time(snapshots: Snapshots, limits: Limits) -> bool:
+    """Whether the limits leave room for even the longest round of a typical network."""
+    return _round_steps(ROUNDS[-1][0], Plan(batch_size=1), snapshots, limits, 1) >= WARM_UP
+
+
+def _round_steps(share: float, plan: Plan, snapshots: Snapshots, limits: Limits, folds: int) -> int:
+    """All candidates get the same seconds, or the same steps if those are what the user has limited."""
+    seconds = min(planned_seconds(snapshots), limits.seconds)
+    most = min(seconds / plan.step_seconds, limits.most_steps(snapshots.inputs.n_augmented, plan.batch_size))
+    return min(int(share * most / folds), plan.steps)
+
+
+def race(
+    candidates: dict[str, Callable[[Snapshots], Prepared]],
+    sets: list[Snapshots],
+    loss: Loss,
+    limits: Limits,
+    to_beat: float,
+) -> list[Trial]:
+    """Train the candidates in rounds of growing length, and drop the worse ones after each.
+
+    Lengths are steps that are reckoned from each network's size, not measured seconds, so a seed fixes the result.
+
+    Args:
+        candidates: By name, what prepares each from a set.
+        sets: From `fold_sets`.
+        loss: What they train on.
+        limits: The Trainer's.
+        to_beat: A candidate that cannot reach this score is dropped.
+
+    Returns:
+        The trials that ran, with the best first.
+    """
+    snapshots, start, trials = sets[0], time.perf_counter(), []
+    for name, prepare in candidates.items():
+        prepared = [(each, prepare(each)) for each in sets]
+        plan = prepared[0][1].plan
+        length = min(
+            limits.most_steps(snapshots.inputs.n_augmented, plan.batch_size), limits.seconds / plan.step_seconds
+        )
+        trials.append(Trial(name, prepared, max(1, length if length < math.inf else plan.steps)))
+
+    running, dropped = trials, list[Trial]()
+    entrants = [len(trials), *(min(len(trials), left) for _, left in ROUNDS[:-1])]
+    total = sum(share * count for (share, _), count in zip(ROUNDS, entrants, strict=True))
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    with tqdm(desc="Trials", total=total, bar_format=layout, disable=not log.isEnabledFor(logging.INFO)) as bar:
+        for share, left in ROUNDS:
+            steps = [_round_steps(share, each.prepared.plan, snapshots, limits, len(sets)) for each in running]
+            if time.perf_counter() - start > MOST_OF_TIME * limits.seconds or not running:
+                break
+            if max(steps) < WARM_UP:
+                continue
+            for trial, count in zip(running, steps, strict=True):
+                bar.set_postfix_str(trial.name)
+                trial.run(count, loss)
+                bar.update(min(share, total - bar.n))
+            running = sorted(running, key=lambda trial: trial.forecast)
+            least = min(to_beat, *(trial.scores[-1] for trial in running))
+            kept = [trial for trial in running if trial.hope <= least][:left]
+            running, dropped = kept, [trial for trial in running if not any(trial is k for k in kept)] + dropped
+        bar.update(total - bar.n)
+    return [trial for trial in (*running, *dropped) if trial.scores]
