@@ -31,8 +31,8 @@ SHARED_FEATURES = 32  # the most modes of an input that does not lie in the doma
 POSITION_CHANNELS = 4  # the most channels whose mean and spread tell patches apart
 # Patches that a query takes at once.
 PATCHES_IN_QUERY = 4096
-# The seconds that a block takes in a training step on two cores: at least, and for each patch and squared width.
-BLOCK_SECONDS, PATCH_SECONDS = 4.5e-4, 5.5e-10
+# The seconds that a block takes in a training step on one core: at least, and for each patch and squared width.
+BLOCK_SECONDS, PATCH_SECONDS = 6e-4, 7.5e-10
 
 
 @dataclass
@@ -94,6 +94,7 @@ class Operator(Family):
             batch_size=batch,
             lr=LEARNING_RATE,
             betas=BETAS,
+            single_thread=True,
             step_seconds=step_seconds,
             reason=f"for an operator on {count} patches",
         )

@@ -23,8 +23,8 @@ from lightning_dlrom.spaces import Array
 MOST_PARAMETERS, MOST_DOFS = 24, 30_000
 # These were set on the development half of the benchmark suite.
 BATCH, LEARNING_RATE, BETAS = 32, 1e-2, (0.9, 0.95)
-# The seconds that a block takes in a training step on two cores: at least, and for each squared width.
-BLOCK_SECONDS, WIDTH_SECONDS = 3e-4, 3e-7
+# The seconds that a block takes in a training step on one core: at least, and for each squared width.
+BLOCK_SECONDS, WIDTH_SECONDS = 4e-4, 5e-7
 
 
 @dataclass
@@ -71,6 +71,7 @@ class Pointwise(Family):
             batch_size=BATCH,
             lr=LEARNING_RATE,
             betas=BETAS,
+            single_thread=True,
             step_seconds=step_seconds,
             reason="for a pointwise map",
         )

@@ -63,7 +63,8 @@ class Filter(nn.Module):
             self.register_buffer(f"synthesis{axis}", torch.tensor(synthesis).float().mT.contiguous())
         self.register_buffer("profiles", torch.tensor(profiles).float().contiguous())
         self.smooth = nn.Parameter(torch.tensor(identity).float() + FILTER_SCATTER * torch.randn(width, len(profiles)))
-        self.free = nn.Parameter(torch.zeros(width, profiles.shape[1])) if freedom else None
+        # As a vector it gets plain Adam. Preconditioning so many waves would take a fifth of each step.
+        self.free = nn.Parameter(torch.zeros(width * profiles.shape[1])) if freedom else None
 
     def _transformed(self, state: Tensor, kind: str) -> Tensor:
         *others, last = (self.get_buffer(f"{kind}{axis}") for axis in range(len(self.runs)))
@@ -77,7 +78,7 @@ class Filter(nn.Module):
     def forward(self, state: Tensor) -> Tensor:
         width, factors = len(self.smooth), self.smooth @ self.profiles
         if self.free is not None:
-            factors = factors.add(self.free, alpha=self.freedom)
+            factors = factors.add(self.free.view_as(factors), alpha=self.freedom)
         spectrum = self._transformed(state, "analysis").reshape(width, -1, *(n for run in self.runs for n in run))
         spectrum = spectrum * factors.reshape(width, 1, *(n for _, waves in self.runs for n in (1, waves)))
         return self._transformed(spectrum, "synthesis").reshape(width, -1)
