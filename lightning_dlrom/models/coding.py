@@ -21,6 +21,8 @@ NEAR_ZERO = 3.0
 HELD = 1e-9
 # Combinations of shape functions with less than this share of a patch's largest mass vanish at its points.
 DEGENERATE = 1e-9
+# Those with less than this share are damped when a network reads them.
+SMOOTHING = 1e-2
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,33 @@ class Coding:
         """The length of y."""
         return sum(int(np.prod(part.shape)) for part in self.parts)
 
-    def _entries(self) -> list[Indices]:
-        """Where each part's coefficients lie in y, by channel, patch and function."""
-        sizes = [int(np.prod(part.shape)) for part in self.parts]
-        pieces = np.split(np.arange(self.size), np.cumsum(sizes)[:-1])
-        return [piece.reshape(part.shape).mT for piece, part in zip(pieces, self.parts, strict=True)]
+    def _entries(self, frames: int = 1) -> list[Indices]:
+        """Where each part's coefficients lie in y, or in one of so many frames, by channel, patch and function."""
+        sizes = [int(np.prod(part.shape)) // frames for part in self.parts]
+        pieces = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        return [piece.reshape(-1, *part.shape[1:]).mT for piece, part in zip(pieces, self.parts, strict=True)]
 
-    def orthonormalising(self) -> nn.Module:
-        """The layer from coefficients of the shape functions as given, in units of each field's spread, to y."""
-        pairs = zip(self._entries(), self.parts, strict=True)
+    def by_frame(self, frames: int) -> Indices:
+        """The positions in y, with a row for each of so many frames."""
+        return np.hstack([entries.mT.reshape(frames, -1) for entries in self._entries()])
+
+    def orthonormalising(self, frames: int = 1) -> nn.Module:
+        """The layer from coefficients of the shape functions as given, in units of each field's spread, to y.
+
+        With several frames, it is the layer for any one of them.
+        """
+        pairs = zip(self._entries(frames), self.parts, strict=True)
         return Beside(*(Gather(entries, part.roots, self.dtype) for entries, part in pairs))
+
+    def smoothing(self, frames: int) -> nn.Module:
+        """About the inverse of `orthonormalising`: (R² + λ)⁻¹R for each patch's root R, which keeps it bounded."""
+        layers = []
+        for entries, part in zip(self._entries(frames), self.parts, strict=True):
+            squares = part.roots @ part.roots
+            ridges = SMOOTHING * squares.max(axis=(1, 2), keepdims=True) + np.finfo(float).tiny
+            inverses = np.linalg.solve(squares + ridges * np.eye(part.shape[1]), part.roots)
+            layers.append(Gather(entries, inverses, self.dtype))
+        return Beside(*layers)
 
     @cached_property
     def from_solution(self) -> nn.Module:

@@ -26,15 +26,17 @@ class Values:
     Attributes:
         dofs: Their positions in a flat sample, by channel and point. Times and components are channels.
         points: A row for each.
+        frames: How many times there are. The channels of each follow one another.
     """
 
     dofs: Indices
     points: Array
+    frames: int = 1
 
     @classmethod
     def of(cls, field: Field) -> "Values":
         """At the field's nodes."""
-        return cls(field.dofs.reshape(-1, field.dofs.shape[2]), field.nodes)
+        return cls(field.dofs.reshape(-1, field.dofs.shape[2]), field.nodes, len(field.dofs))
 
 
 @dataclass(frozen=True)
@@ -143,10 +145,8 @@ def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tup
             placed[name] = _grid_field(dofs, own)
     if len(axes) > 3:
         return inputs, outputs
-    return (
-        replace(inputs, fields={**inputs.fields, **placed}),
-        replace(outputs, fields={name: _grid_field(dofs, axes) for name, dofs in wanted.items()}),
-    )
+    solutions = {name: _grid_field(dofs, axes, len(outputs.fields[name].dofs)) for name, dofs in wanted.items()}
+    return replace(inputs, fields={**inputs.fields, **placed}), replace(outputs, fields=solutions)
 
 
 def _as_array(field: Field, space: Space, rows: Array) -> Indices:
@@ -193,8 +193,14 @@ def _on(dofs: Indices, axes: Axes) -> Indices:
     return moved.reshape(-1, math.prod(moved.shape[-len(axes) :]))
 
 
-def _grid_field(dofs: Indices, axes: Axes) -> Field:
-    return Field(_on(dofs, axes)[None], Space.grid(*(dofs.shape[axis] for axis in axes)).field().nodes)
+def _grid_field(dofs: Indices, axes: Axes, frames: int = 1) -> Field:
+    """The field whose points run over some axes. Unless it has frames already, the longest other axis may be time."""
+    nodes = Space.grid(*(dofs.shape[axis] for axis in axes)).field().nodes
+    others = [axis for axis in range(dofs.ndim) if axis not in axes]
+    if frames == 1:
+        others.sort(key=lambda axis: -dofs.shape[axis])
+        frames = dofs.shape[others[0]]
+    return Field(dofs.transpose(*others, *axes).reshape(frames, -1, len(nodes)), nodes)
 
 
 def _likeness(given: Array, wanted: Array) -> float:

@@ -94,9 +94,11 @@ class Family(ABC):
 
     Attributes:
         name: What runs call it, if not by its class.
+        needs_free_n: Whether it trains on parts of a solution. With a given n it cannot, and enters no trials.
     """
 
     name: ClassVar[str] = ""
+    needs_free_n: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, task: Task) -> ReducedMap:

@@ -30,6 +30,9 @@ NEAR_LEAST, UNNOTICED = 1.02, 0.14
 BLEND_WORTHWHILE = 0.95
 # A network whose error is this many times the kernel's is not tried in a blend.
 HOPELESS = 10.0
+# A blend needs the network's answer to each snapshot. If those are dear, it is not tried for a network that leaves
+# less than this share of the kernel's error.
+FAR_BEHIND = 0.25
 # If even the widest basis leaves this factor more error than the network's own answers, those pass whole.
 CAPPED = 1.15
 # A validation split below this share of the training split would add nothing that could be measured.
@@ -135,6 +138,7 @@ def narrowed(
     refined: Callable[[], PhysicalNetworks],
     floor: float,
     dtype: torch.dtype,
+    answers: int,
 ) -> tuple[Narrowed, Choices]:
     """Choose the blend and n on validation, and then let the validation split join the training split.
 
@@ -145,6 +149,7 @@ def narrowed(
         refined: Gives the networks after a further training on both splits.
         floor: Of the loss.
         dtype: Of the networks.
+        answers: How many answers of the networks each step can afford.
 
     Returns:
         The networks before and after the validation split has joined, and the choices made.
@@ -152,9 +157,11 @@ def narrowed(
     alone = score(*network_errors(trained.chain(), snapshots, snapshots.outputs), floor)
     of_kernel = np.inf if kernel is None else kernel.score(floor, 1)
     network = trained.chain() if alone <= HOPELESS * of_kernel else None
+    if alone < FAR_BEHIND * of_kernel and snapshots.count("train") > answers:
+        kernel = None
     amplitude = kernel is not None and kernel.amplitude
-    centred = is_best_centred(snapshots.outputs, amplitude)
-    span = wide_enough(snapshots, centred, UNNOTICED * min(alone, of_kernel), network if alone < of_kernel else None)
+    centred, lost = is_best_centred(snapshots.outputs, amplitude), UNNOTICED * min(alone, of_kernel)
+    span = wide_enough(snapshots, centred, lost, network if alone < of_kernel else None, answers)
     regression = _Regression(*_centres(snapshots, "train"), span.basis, kernel, amplitude, network)
 
     blends = [_Blend(share, True) for share in (SHARES if network else SHARES[:1])] if kernel else []

@@ -1,6 +1,6 @@
 """The reduced map for fields that act the same way all over a domain: a neural operator on patches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from lightning_dlrom.models.coding import Coding
 from lightning_dlrom.models.domain import Domain, domain_of
 from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.patches import GridPatches, MeshPatches, Patches
-from lightning_dlrom.models.plan import Plan, planned_seconds
+from lightning_dlrom.models.plan import QUERY_SHARE, Plan, planned_seconds
 from lightning_dlrom.models.positions import box_features, mean_and_spread, varies_with_position
 from lightning_dlrom.models.waves import Waves, grid_waves, mesh_waves
 from lightning_dlrom.nn.bases import Channels, reading
@@ -32,7 +32,9 @@ POSITION_CHANNELS = 4  # the most channels whose mean and spread tell patches ap
 # Patches that a query takes at once.
 PATCHES_IN_QUERY = 4096
 # The seconds that a block takes in a training step on one core: at least, and for each patch and squared width.
-BLOCK_SECONDS, PATCH_SECONDS = 6e-4, 7.5e-10
+BLOCK_SECONDS, PATCH_SECONDS = 9e-4, 1.3e-9
+# On a mesh a filter is one large product, and not a small one for each axis.
+MESH_FACTOR = 1.4
 
 
 @dataclass
@@ -71,34 +73,79 @@ class Operator(Family):
         return [cls(freedom=1.0), cls(width=32, depth=8, freedom=0.0)]
 
     def build(self, task: Task) -> ReducedMap:
-        domain, outputs = domain_of(task.snapshots), task.snapshots.outputs
-        if domain is None:
-            raise InputError("An operator needs solutions on a grid or a mesh. Give --data.mesh, or another family.")
-        dimension = len(domain.periods)
-        patches = (GridPatches if domain.grid else MeshPatches)(domain, self.patches or PATCHES[dimension])
-        coding = Coding(outputs, [(each.dofs, patches.shapes(each.points)) for each in domain.outputs], task.dtype)
-        transform, shared, given = _reader(task, domain, patches)
+        layout = Layout.of(task, self.patches)
+        operator = self.network(layout, layout.shared, layout.given, layout.coding.size // layout.count)
+        network = nn.Sequential(layout.in_pieces(operator), layout.coding.orthonormalising())
+        return ReducedMap(layout.transform, network, self.plan(task, layout), coding=layout.coding)
 
-        groups, count = (dimension + 1) ** 2, len(patches.centres)
-        width, waves = groups * max(1, round(self.width / groups)), _waves(domain, patches, coding)
+    def network(self, layout: "Layout", shared: int, given: int, wanted: int) -> PatchOperator:
+        """The blocks, from so many numbers for all patches and for each, to so many for each."""
+        domain, outputs = layout.domain, layout.coding.outputs
+        width, waves = self._width(domain), _waves(domain, layout.patches, layout.coding)
         filters = [Filter(**vars(waves[block % 2]), width=width, freedom=self.freedom) for block in range(self.depth)]
         placed = varies_with_position(outputs, domain) or not all(domain.periods)
-        positions = _positions(outputs, domain, patches)
-        operator = PatchOperator(shared, (given, coding.size // count), positions, filters, placed)
-        network = nn.Sequential(InPieces(operator, max(1, PATCHES_IN_QUERY // count)), coding.orthonormalising())
+        return PatchOperator(shared, (given, wanted), _positions(outputs, domain, layout.patches), filters, placed)
 
-        batch = max(SMALLEST_BATCH, round(PATCHES_IN_BATCH / count))
-        step_seconds = self.depth * (BLOCK_SECONDS + PATCH_SECONDS * batch * count * width**2)
-        plan = Plan(
+    def _width(self, domain: Domain) -> int:
+        groups = (len(domain.periods) + 1) ** 2
+        return groups * max(1, round(self.width / groups))
+
+    def plan(self, task: Task, layout: "Layout") -> Plan:
+        """How to train those blocks."""
+        batch = max(SMALLEST_BATCH, round(PATCHES_IN_BATCH / layout.count))
+        of_patch = PATCH_SECONDS * self._width(layout.domain) ** 2 * (1 if layout.domain.grid else MESH_FACTOR)
+        step_seconds = self.depth * (BLOCK_SECONDS + of_patch * batch * layout.count)
+        return Plan(
             steps=round(planned_seconds(task.snapshots) / step_seconds),
             batch_size=batch,
             lr=LEARNING_RATE,
             betas=BETAS,
             single_thread=True,
+            kernel_worthwhile=0.95,
             step_seconds=step_seconds,
-            reason=f"for an operator on {count} patches",
+            query_seconds=QUERY_SHARE * step_seconds / batch,
+            reason=f"for blocks on {layout.count} patches",
         )
-        return ReducedMap(transform, network, replace(plan, kernel_worthwhile=0.95), coding=coding)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Inputs and solutions as numbers on patches.
+
+    Attributes:
+        domain: Of the set.
+        patches: Of the domain.
+        coding: The solutions in the patches' shape functions.
+        transform: From flat inputs to what all patches see, followed by what each sees.
+        shared: How many numbers all see.
+        given: How many each sees.
+    """
+
+    domain: Domain
+    patches: Patches
+    coding: Coding
+    transform: nn.Module
+    shared: int
+    given: int
+
+    @classmethod
+    def of(cls, task: Task, count: int | None) -> "Layout":
+        """On about so many patches, or on the usual number."""
+        domain, outputs = domain_of(task.snapshots), task.snapshots.outputs
+        if domain is None:
+            raise InputError("An operator needs solutions on a grid or a mesh. Give --data.mesh, or another family.")
+        patches = (GridPatches if domain.grid else MeshPatches)(domain, count or PATCHES[len(domain.periods)])
+        coding = Coding(outputs, [(each.dofs, patches.shapes(each.points)) for each in domain.outputs], task.dtype)
+        return cls(domain, patches, coding, *_reader(task, domain, patches))
+
+    @property
+    def count(self) -> int:
+        """The number of patches."""
+        return len(self.patches.centres)
+
+    def in_pieces(self, network: nn.Module) -> nn.Module:
+        """A network on these patches that takes large batches a part at a time."""
+        return InPieces(network, max(1, PATCHES_IN_QUERY // self.count))
 
 
 def _reader(task: Task, domain: Domain, patches: Patches) -> tuple[nn.Module, int, int]:

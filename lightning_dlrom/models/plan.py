@@ -13,6 +13,10 @@ from lightning_dlrom.training.soap import SOAP
 # The main training takes about so long on two cores from so many samples on, which keeps a whole fit to a minute.
 # A smaller set is learnt sooner; the seconds fall as this power of its size.
 SECONDS, LARGE_SET, SIZE_POWER = 34.0, 900, 0.25
+# A sample's answer takes about this share of the time that it takes in a training step.
+QUERY_SHARE = 0.25
+# The answers for all validations should take at most so long, and so should those for each step of finishing.
+ANSWERING_SECONDS = 2.0
 
 
 def planned_seconds(snapshots: Snapshots) -> float:
@@ -38,6 +42,7 @@ class Plan:
         kernel_bilinear: Whether to try a kernel with products of input and solution too.
         reason: Why these suit the networks, as a phrase for the record of choices.
         step_seconds: About what a step takes on two cores. It makes trials equally long.
+        query_seconds: About what an answer takes in a batch. It limits how many validation and finishing ask for.
         trains: False if no network would add to the kernel, so that a fit ends after one step.
         narrows: Whether n is left to the last stage.
     """
@@ -54,6 +59,7 @@ class Plan:
     kernel_bilinear: bool = True
     reason: str = "the default of these networks"
     step_seconds: float = 2e-3
+    query_seconds: float = 1e-5
     trains: bool = True
     narrows: bool = False
 
@@ -62,6 +68,11 @@ class Plan:
         kind = SOAP if self.preconditioned else torch.optim.AdamW
         betas: dict[str, Any] = {"betas": self.betas} if self.betas else {}
         return kind(parameters, lr or self.lr, weight_decay=self.weight_decay if decay is None else decay, **betas)
+
+    @property
+    def affordable_answers(self) -> int:
+        """How many answers of the networks take `ANSWERING_SECONDS`."""
+        return round(ANSWERING_SECONDS / self.query_seconds)
 
     @property
     def insists_on_kernel(self) -> bool:

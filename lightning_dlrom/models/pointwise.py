@@ -12,7 +12,7 @@ from lightning_dlrom.models.coding import Coding
 from lightning_dlrom.models.domain import Domain, Values, domain_of
 from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.patches import Stencils
-from lightning_dlrom.models.plan import Plan, planned_seconds
+from lightning_dlrom.models.plan import QUERY_SHARE, Plan, planned_seconds
 from lightning_dlrom.models.positions import box_features, mean_and_spread, varies_with_position
 from lightning_dlrom.nn.networks import NetworksAtSomeDofs
 from lightning_dlrom.nn.operators import PointNetwork
@@ -24,7 +24,7 @@ MOST_PARAMETERS, MOST_DOFS = 24, 30_000
 # These were set on the development half of the benchmark suite.
 BATCH, LEARNING_RATE, BETAS = 32, 1e-2, (0.9, 0.95)
 # The seconds that a block takes in a training step on one core: at least, and for each squared width.
-BLOCK_SECONDS, WIDTH_SECONDS = 4e-4, 5e-7
+BLOCK_SECONDS, WIDTH_SECONDS = 6e-4, 8e-7
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Pointwise(Family):
     depth: int = 4
 
     name = "pointwise"
+    needs_free_n = True
 
     def __post_init__(self) -> None:
         if min(self.width, self.depth) < 1:
@@ -73,6 +74,7 @@ class Pointwise(Family):
             betas=BETAS,
             single_thread=True,
             step_seconds=step_seconds,
+            query_seconds=QUERY_SHARE * step_seconds / BATCH * coding.size / NetworksAtSomeDofs.DOFS,
             reason="for a pointwise map",
         )
         return ReducedMap(transform, network, replace(plan, kernel_worthwhile=0.95), NetworksAtSomeDofs, coding)
@@ -84,11 +86,11 @@ def _positions(snapshots: Snapshots, domain: Domain, values: Values) -> Array:
     rows = [np.tile(box_features(values.points, domain), channels)]
     if varies_with_position(outputs, domain):
         rows.append(np.array([each.ravel() for each in mean_and_spread(outputs, values.dofs)]))
-    times = 1 if outputs.space.times is None else len(outputs.space.times)
+    times = values.frames
     time, component = np.divmod(np.arange(channels).repeat(points), max(1, channels // times))
     if times > 1:
         rows.append(12**0.5 * (time[None] / (times - 1) - 0.5))
-    counts = [max(1, len(each.dofs) // times) for each in domain.outputs]
+    counts = [len(each.dofs) // each.frames for each in domain.outputs]
     if sum(counts) > 1:
         earlier = sum(counts[: [each is values for each in domain.outputs].index(True)])
         rows.append(np.eye(sum(counts))[:, earlier + component])

@@ -17,6 +17,7 @@ from lightning_dlrom.models.narrowing import UNNOTICED
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.models.pointwise import Pointwise
 from lightning_dlrom.models.preparation import Prepared
+from lightning_dlrom.models.stepper import Stepper
 from lightning_dlrom.models.trials import Trial, fold_sets, has_time, race
 from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
 from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from lightning_dlrom.models.compressed import Compressed
 
 # The families that enter the trials. The first candidate of the first is taken if there are none.
-FAMILIES: list[type[Family]] = [Dense, Operator, Pointwise]
+FAMILIES: list[type[Family]] = [Dense, Operator, Stepper, Pointwise]
 
 # A transform replaces the plainer one only if it leaves at most this share of the error, which chance does not.
 CLEAR_GAIN = 0.9
@@ -57,7 +58,7 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     given, n = architecture.given_family, request.latent_dim
     families = [given] if given else [each for kind in FAMILIES for each in kind.candidates(snapshots)]
     if not request.narrows:
-        families = [family for family in families if given or not isinstance(family, Pointwise)]
+        families = [family for family in families if given or not family.needs_free_n]
     is_open = given is None and architecture.leaves_size_open and has_time(snapshots, request.limits)
     if n is not None and not is_open:
         return _recorded(architecture.built(snapshots, n, request.dtype, families[0]), choices, given, families[0])

@@ -32,7 +32,7 @@ class Span:
         return Basis.of_modes(side, frame, side.pod(frame, rank, np.vstack([self.extra, rows])))
 
 
-def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Module | None) -> Span:
+def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Module | None, most: int) -> Span:
     """The POD of the first rank that loses little of the answers, or else of the largest.
 
     Args:
@@ -40,12 +40,14 @@ def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Mo
         centred: Whether the basis has the training mean as its offset.
         lost: What it may lose, in the norm of `held_out.sizes`.
         network: Maps flat inputs to the answers. Without one, the answers are sums of training solutions.
+        most: The most further answers that it is asked for.
     """
     outputs = snapshots.outputs
     extra: Array = np.empty((0, outputs.space.size))
     answers = None if network is None else on_arrays(network)(next(snapshots.inputs.blocks("val")))
     for rank in sorted({min(rank, most_modes(outputs), outputs.space.size) for rank in RANKS}):
-        if network is not None and (missing := int(SAMPLES_PER_MODE * rank) - outputs.n_augmented - len(extra)) > 0:
+        missing = min(int(SAMPLES_PER_MODE * rank) - outputs.n_augmented, most) - len(extra)
+        if network is not None and missing > 0:
             extra = np.vstack([extra, _further_answers(network, snapshots, missing, seed=rank)])
         if len(extra):
             frame = outputs.frame if centred else outputs.frame.uncentred()

@@ -63,6 +63,8 @@ LAYERS = {
     "PatchOperator": "operators:PatchOperator",
     "PointNetwork": "operators:PointNetwork",
     "InPieces": "operators:InPieces",
+    "Rollout": "stepping:Rollout",
+    "NetworksInSteps": "stepping:NetworksInSteps",
     "Standardise": "patches:Standardise",
     "Gather": "patches:Gather",
     "Placed": "patches:Placed",

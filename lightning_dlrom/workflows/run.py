@@ -35,7 +35,7 @@ TRAINER_DEFAULTS = {
     "log_every_n_steps": 100,
 }
 # Steps between validations: at least so many, and so few in a planned training that they take little of its time.
-VALIDATE_EVERY, MOST_VALIDATIONS = 100, 30
+VALIDATE_EVERY, FEWEST_VALIDATIONS, MOST_VALIDATIONS = 100, 3, 30
 
 
 class Run:
@@ -133,8 +133,11 @@ class Run:
 
 
 def _validation_interval(model: SurrogateModule | None) -> int:
-    is_long = model is not None and "trials" in model.choices and not model.steps
-    return VALIDATE_EVERY * max(1, model.plan.steps // (VALIDATE_EVERY * MOST_VALIDATIONS) if model and is_long else 1)
+    if model is None or model.steps or not ("trials" in model.choices or model.plan.narrows):
+        return VALIDATE_EVERY
+    affordable = model.plan.affordable_answers // model.snapshots.count("val")
+    validations = min(MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, affordable))
+    return VALIDATE_EVERY * max(1, model.plan.steps // (VALIDATE_EVERY * validations))
 
 
 def _listed(value: Any) -> list[Any]:
