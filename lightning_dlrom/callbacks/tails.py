@@ -50,5 +50,6 @@ class EigenvalueTails(PytorchLightningOnly, Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            self.summary = Summary(pl_module.snapshots, self.split, pl_module.latent_dim, pl_module.approximations())
+            model = pl_module.validated() if self.split == "val" else pl_module
+            self.summary = Summary(model.snapshots, self.split, model.latent_dim, model.approximations())
             log_summary(trainer.loggers, trainer.global_step, self.summary)

@@ -82,6 +82,9 @@ class DLROM(SurrogateModule):
     def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
         latent_dim, choices = self._latent_dim(data)
         limits = replace(self._limits, steps=min(self._limits.steps, self.steps or math.inf))
+        if data.batch_size is not None:  # An epoch is then as many steps for every candidate.
+            steps = limits.most_steps(data.load().inputs.n_augmented, data.batch_size)
+            limits = replace(limits, steps=steps, epochs=math.inf)
         request = Request(latent_dim, dtype, self.loss, limits, self.is_extended or self.has_own_step)
         prepared = self.architecture.search(data.load(), request)
         networks: Any = prepared.networks
@@ -195,7 +198,8 @@ class DLROM(SurrogateModule):
         snapshots, dtype, architecture = self.encoded.snapshots, self.encoded.dtype, self.architecture
         if isinstance(architecture, Compressed) and architecture.kernel and self._kernel is None:
             # A checkpoint does not hold the tuned kernel, but its record says which transforms it had.
-            self._kernel = tuned_again(architecture, snapshots, dtype, self.loss.floor, self.choices)
+            with torch.enable_grad():
+                self._kernel = tuned_again(architecture, snapshots, dtype, self.loss.floor, self.choices)
         kernel = self._kernel if getattr(architecture, "kernel", False) else None
         trained = PhysicalNetworks.of(self.networks, self.codec)
         self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, self.loss.floor, dtype)

@@ -55,7 +55,8 @@ def compare(model: DLROM, data: SnapshotDataModule, run: Run) -> Surrogate | Non
         rom = _trained(model, data, run, "last")
         linear = []
         for width in POD_NN_WIDTHS:
-            rival = DLROM(model.requested_dim, PODNN(width, local=None), model.loss, steps=model.steps)
+            shared: dict[str, Any] = {"latent_tolerance": model.latent_tolerance, "steps": model.steps}
+            rival = DLROM(model.requested_dim, PODNN(width, local=None), model.loss, **shared)
             linear.append(_trained(rival, data, run, f"pod-nn-{width}"))
         if not run.is_main:
             return None

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_dlrom.assessment.advice import advise
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays
 from lightning_dlrom.assessment.summary import Summary
 from lightning_dlrom.assessment.trust import bound_figures, bound_sentence
@@ -16,6 +17,7 @@ from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import TrainingError
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.checkpoints import CHECKPOINT
+from lightning_dlrom.models.dlrom import DLROM, USUAL_TOLERANCE
 from lightning_dlrom.report import Section, write_report
 from lightning_dlrom.report.sections import (
     advice_sections,
@@ -47,10 +49,7 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
         seconds, steps = train(model, data, run, run.folder / "checkpoints" / "last.ckpt", ckpt_path)
         if not run.is_main:
             return None
-        sections = []
-        if advice := getattr(model, "advice", None):
-            write_json(run.folder / "advice.json", asdict(advice))
-            sections = advice_sections(advice)[:1]
+        sections = _advise(model, data.load(), run)
         surrogate = model.surrogate()
         more = {}
         if isinstance(surrogate, InvertibleSurrogate):
@@ -59,6 +58,15 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
         approximations, validation = model.approximations(), validation_errors(model, data.load())
         conclude(surrogate, approximations, data, run, seconds, steps, sections, model.choices, validation, **more)
         return surrogate
+
+
+def _advise(model: SurrogateModule, snapshots: Snapshots, run: Run) -> list[Section]:
+    """Write `advice.json` if n was "auto". The report shows the advice only if n follows it."""
+    if not isinstance(model, DLROM) or "latent_dim" not in model.choices:
+        return []
+    advice = model.advice or advise(snapshots, model.latent_tolerance or USUAL_TOLERANCE, "centered")
+    write_json(run.folder / "advice.json", asdict(advice))
+    return advice_sections(advice)[:1] if model.advice else []
 
 
 def validation_errors(model: SurrogateModule, snapshots: Snapshots) -> Figures:
