@@ -70,3 +70,9 @@ def told(caplog, monkeypatch):
     """What the library logs, even after the command line has taken over its logger."""
     monkeypatch.setattr(logging.getLogger("lightning_dlrom"), "handlers", [caplog.handler])
     return caplog
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """A default fit plans for two seconds of training, and its trials for their share of that."""
+    monkeypatch.setattr("lightning_dlrom.models.plan.SECONDS", 2.0)

@@ -6,9 +6,12 @@ from pathlib import Path
 import torch
 
 from lightning_dlrom import DLROM, ArrayDataModule, InvertibleOperator, Run
+from lightning_dlrom.assessment.errors import measure
+from lightning_dlrom.models import plan
 from lightning_dlrom.models.compressed import PODNN, Compressed
 from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.models.paper import PaperNetworks
+from tests.fields_on_domains import on_grid, random_fields
 from tests.helpers import bumps
 
 mu, u = bumps(125)  # 13 to test and 13 to validate, which two ranks cannot share evenly
@@ -71,5 +74,22 @@ def main(ranks):
     torch.save(results, f"{ranks}/rank{trainer.global_rank}.pt")
 
 
+def with_trials():
+    """Default fits on two ranks with seeds of their own. Only the first runs trials."""
+    plan.SECONDS = 1.0
+    for strategy in ("ddp", "fsdp"):
+        options = {"devices": 2, "strategy": strategy, "enable_progress_bar": False}
+        trainer, model = Run("trials", options, "disabled").trainer(), DLROM()
+        torch.manual_seed(trainer.global_rank)
+        trainer.fit(model, data := on_grid(300, 32))
+        found = {
+            "choices": {name: choice.value for name, choice in model.choices.items()},
+            "steps": (model.steps_taken, model.plan.steps),
+            "prediction": model.surrogate()(torch.from_numpy(random_fields(5, 32, seed=1)), check=False),
+            "error": measure(data.load(), "test", model.approximations())["rom"]["centered"],
+        }
+        torch.save(found, f"{strategy}{trainer.global_rank}.pt")
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    with_trials() if sys.argv[1] == "trials" else main(int(sys.argv[1]))

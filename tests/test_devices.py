@@ -6,9 +6,10 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.accelerators import MPSAccelerator
 
 from lightning_dlrom import DLROM, ArrayDataModule, InvertibleOperator
-from lightning_dlrom.models.compressed import FAMILIES, PODNN, Compressed
+from lightning_dlrom.models.compressed import PODNN, Compressed
 from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.models.paper import PaperNetworks
+from lightning_dlrom.models.search import FAMILIES
 from tests.helpers import QUIET, bumps
 from tests.pretend_gpu import GPU, pretend_gpu, strategy
 
@@ -28,7 +29,13 @@ class Extended(DLROM):
 
 
 MODELS = {
-    **{kind.name: lambda kind=kind: DLROM(4, Compressed(family=kind.for_data(data().load()))) for kind in FAMILIES},
+    **{
+        f"{kind.name}, n {n}": lambda kind=kind, n=n: DLROM(n, Compressed(family=kind(), kernel=n == 4))
+        for kind in FAMILIES
+        for n in (4, "auto")
+    },
+    "default": DLROM,
+    "local": lambda: DLROM(4, Compressed(local=LocalMap(dilations=(1, 2)))),
     "spectral": lambda: DLROM(4, Compressed(local=LocalMap(3, 1, 8, spectral=2, pooling=2))),
     "kernel": lambda: DLROM(8, Compressed(kernel="always")),
     "pod-nn": lambda: DLROM(4, PODNN()),

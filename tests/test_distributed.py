@@ -35,6 +35,16 @@ def test_two_ranks_match_one_process_with_the_same_global_batch():
                 )
 
 
+def test_all_ranks_end_with_the_model_that_the_first_one_s_trials_chose():
+    command("-m tests.ranks trials", env=LOOPBACK)
+    for strategy in ("ddp", "fsdp"):
+        first, second = (torch.load(f"{strategy}{rank}.pt", weights_only=True) for rank in (0, 1))
+        assert torch.equal(first.pop("prediction"), second.pop("prediction"))
+        assert first == second
+        assert (first["choices"]["reduced_map"], first["steps"][0]) == ("operator", first["steps"][1])
+        assert first["error"] < 0.7 * float(first["choices"]["trials"]["kernel"])
+
+
 def one_set_of_files():
     (metrics,) = Path().rglob("metrics.json")
     assert len(list(Path().rglob("*.wandb"))) == len(list(Path().rglob("*.ckpt"))) == 1

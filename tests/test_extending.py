@@ -19,6 +19,7 @@ from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.family import Family, ReducedMap
 from lightning_dlrom.models.local import LocalMap
+from lightning_dlrom.training.limits import NO_TRIALS
 from lightning_dlrom.workflows.compare import compare
 from lightning_dlrom.workflows.study import study
 from tests.helpers import QUIET, bump_data, bumps, cli, read_json, trained
@@ -177,7 +178,7 @@ def test_an_extra_term_acts_on_physical_fields_and_survives_the_last_stage():
 def test_batches_give_the_fields_behind_their_encoding(darcy, monkeypatch):
     monkeypatch.setattr(type(darcy.load()), "block_size", 100)  # Symmetric images follow each block.
     model = DLROM(4)
-    model.build(darcy)
+    model.build(darcy, limits=NO_TRIALS)
     batch = next(iter(darcy.train_dataloader()))
     assert batch.rows.max() >= darcy.load().count("train")
     assert model.loss_of(batch).item() == pytest.approx(model.loss_of((batch.mu, batch.u)).item(), rel=1e-4)
@@ -353,7 +354,9 @@ def test_every_choice_is_printed_and_saved_and_its_option_sets_it(capsys):
     np.savez("set.npz", u, u**2)
     fit = "fit --data.inputs set.npz:arr_0 --data.outputs set.npz:arr_1 --model.steps 2 --run_dir"
     cli(f"{fit} auto")
-    choices, printed = read_json("auto/metrics.json")["choices"], capsys.readouterr().err
+    cli(f"{fit} given --model.latent_dim 8")
+    choices = read_json("auto/metrics.json")["choices"] | read_json("given/metrics.json")["choices"]
+    printed = capsys.readouterr().err
     assert {"latent_dim", "reduced_map", "input_rank", "output_rank", "width", "lr", "kernel"} < set(choices)
     assert all(f"; {choice['reason']} ({choice['option']})" in printed for choice in choices.values())
 

@@ -32,12 +32,12 @@ def test_the_local_map_is_shared_along_the_grid(grid):
     torch.testing.assert_close(moved[inside], plain.roll([4] * len(grid), axes)[inside])
 
 
-def test_a_local_map_is_chosen_for_rough_inputs_and_learns_what_a_dense_one_cannot():
+def test_a_local_map_learns_from_rough_inputs_what_a_dense_one_cannot():
     mu = np.random.default_rng(0).normal(size=(150, 64))
     data = ArrayDataModule(mu[:, :, None], np.tanh(mu) * np.roll(mu, 1, axis=1), inputs_axis=0)
     data.spaces = [Space.grid(64)] * 2
-    local, dense = (trained(DLROM(64, Compressed(local=choice)), data, 150) for choice in ("auto", None))
-    assert local.choices["reduced_map"].value == "local"
+    dilated = LocalMap(width=48, dilations=(1, 2, 4, 8, 16, 32, 1))
+    local, dense = (trained(DLROM(64, Compressed(local=choice)), data, 150) for choice in (dilated, None))
     assert errors(local, data)["rom"]["relative"] < 0.4 * errors(dense, data)["rom"]["relative"]
 
 
@@ -50,13 +50,10 @@ def test_spectral_layers_use_the_discrete_sine_and_cosine_transforms(grid):
         torch.testing.assert_close(layer._transform(found, inverse=True), x, atol=1e-5, rtol=0)
 
 
-def test_a_spectral_map_is_chosen_for_rough_fields_at_large_n_and_beats_a_dense_one():
+def test_a_spectral_map_beats_a_dense_one_on_rough_fields_at_large_n():
     data = darcy_data(Darcy(25, Exponential()), 600, symmetries=False)
-    small = DLROM(16)
-    small.build(data)
-    assert small.choices["reduced_map"].value == "dense"
-    local, dense = (trained(DLROM(160, Compressed(local=choice, kernel=False)), data, 300) for choice in ("auto", None))
-    assert local.choices["reduced_map"].value == "local"
+    choices = LocalMap(6, 2, 32, spectral=3), None
+    local, dense = (trained(DLROM(160, Compressed(local=choice, kernel=False)), data, 300) for choice in choices)
     assert errors(local, data)["rom"]["relative"] < 0.8 * errors(dense, data)["rom"]["relative"]
 
 

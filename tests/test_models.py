@@ -17,6 +17,7 @@ from lightning_dlrom.models.gpr import PODGPR
 from lightning_dlrom.nn.bases import SquaredNorm
 from lightning_dlrom.nn.sparse import MeshInformed
 from lightning_dlrom.spaces.neighbours import within
+from lightning_dlrom.training.limits import NO_TRIALS
 from lightning_dlrom.training.soap import SOAP
 from tests.helpers import QUIET, bump_data, bumps, darcy_data, trained
 
@@ -39,7 +40,7 @@ def test_the_compressed_loss_equals_the_full_space_loss(darcy, relative, offset)
     data = ArrayDataModule(sides[0].rows, sides[1].rows + offset, spaces=[side.space for side in sides])
     loss = Loss(0.3, 0.7, 0.2, *relative, floor=1e-9, scaled=False)
     small = DLROM(4, Compressed(output_rank=7), loss)
-    small.build(data, "64-true")
+    small.build(data, "64-true", NO_TRIALS)
     for parameter in small.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     codec, networks = small.codec, small.networks
@@ -84,7 +85,7 @@ def test_errors_do_not_depend_on_the_batch_size(seed, size):
     assert [float(value) for value in metric.compute().values()] == pytest.approx(expected, rel=1e-12)
 
 
-def test_a_plain_trainer_beats_pod(darcy):
+def test_a_plain_trainer_beats_pod(darcy, brief):
     model = DLROM(6)
     Trainer(max_epochs=60, **QUIET).fit(model, darcy)
     found = errors(model, darcy)
@@ -94,7 +95,7 @@ def test_a_plain_trainer_beats_pod(darcy):
 @pytest.mark.parametrize("n", [2, 8, 45])
 def test_the_autoencoder_starts_as_pod(darcy, n):
     model = DLROM(n)
-    model.build(darcy)
+    model.build(darcy, limits=NO_TRIALS)
     found = errors(model, darcy, "train")
     assert found["autoencoder"]["normalized"] < 1.1 * found["pod"]["normalized"] + 1e-6
 
@@ -112,7 +113,7 @@ def test_test_snapshots_have_no_influence():
 def test_the_best_weights_are_kept_and_checkpoints_hold_them():
     data = bump_data()
     start = DLROM(3)
-    start.build(data)
+    start.build(data, limits=NO_TRIALS)
     # Gradient ascent: every step is worse than the start.
     model = DLROM(3, Compressed(kernel=False), optimizer=lambda weights: torch.optim.SGD(weights, 1e-4, maximize=True))
     trained(model, data, 20).trainer.save_checkpoint("last.ckpt")

@@ -199,13 +199,13 @@ def test_compare_keeps_the_best_on_validation():
     assert metrics["errors"]["rom"] == ranking[0]["test"]
 
 
-def test_compare_tries_a_local_map_where_the_dense_one_limits():
+def test_compare_ranks_the_dl_rom_first_where_the_map_is_local():
     mu = gaussian_filter1d(np.random.default_rng(0).normal(size=(80, 48)), 2)
     np.savez("a.npz", mu, np.sin(8 * mu))
-    cli("compare --run_dir run --data.inputs a.npz:arr_0 --data.outputs a.npz:arr_1 --trainer.max_steps 120")
-    best, second, _ = read_json("run/metrics.json")["ranking"]
-    assert Path("run/checkpoints/local.ckpt").exists()
-    assert best["method"] == "DL-ROM"
+    cli("compare --run_dir run --data.inputs a.npz:arr_0 --data.outputs a.npz:arr_1 --trainer.max_steps 300")
+    metrics = read_json("run/metrics.json")
+    best, second, _ = metrics["ranking"]
+    assert (best["method"], metrics["choices"]["reduced_map"]["value"]) == ("DL-ROM", "operator")
     assert best["test"]["mean"] < 0.5 * second["test"]["mean"]
 
 
