@@ -1,7 +1,7 @@
 """The closed-form candidate: a kernel regression of POD coefficients, tuned and scored by cross-validation."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.coordinates import some_rows
 from lightning_dlrom.models.features import input_transform, stacked
 from lightning_dlrom.models.held_out import folds, score, sizes
-from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE, by_gradients, by_likelihood, isotropic
-from lightning_dlrom.models.regression import Kernel
+from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE, MOST_STEPS, by_gradients, by_likelihood, isotropic
+from lightning_dlrom.models.regression import BILINEAR, Kernel
 from lightning_dlrom.nn.dense import Chart, InverseChart
 from lightning_dlrom.nn.kernels import KernelSum
 from lightning_dlrom.reduction import Basis, is_best_centred
@@ -33,6 +33,8 @@ STATES = 48
 PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
 # A bilinear term doubles the cost of a query, so it must leave at most this share of the error.
 BILINEAR_WORTHWHILE = 0.95
+# The factors on that term's weight and on the kernel's length, in the two kinds of step that are tried.
+BILINEAR_STEPS = ((15.0, 1.0), (0.25, 2.0))
 
 Tuner = Callable[[Tensor, Tensor], Kernel]
 
@@ -44,14 +46,14 @@ class KernelFit:
     Attributes:
         to_features: The layer from flat inputs to what the kernel sees.
         amplitude: Whether it regresses a log-amplitude and a shape.
-        kernel: Its hyperparameters.
+        kernels: Its hyperparameters in each fold. The first, which saw no validation snapshot, is the one in use.
         bilinear: Whether it has products of input and solution too.
         errors: ‖e‖ and ‖u‖ of the held-out snapshots, for each fold.
     """
 
     to_features: nn.Module
     amplitude: bool
-    kernel: Kernel
+    kernels: list[Kernel]
     bilinear: bool
     errors: list[tuple[Array, Array]]
 
@@ -62,10 +64,11 @@ class KernelFit:
 
     def regression(self, x: Tensor, y: Tensor, targets: Tensor) -> KernelSum:
         """The regression of any targets on features x, for snapshots whose POD coefficients are y."""
+        kernel = self.kernels[0]
         if not self.bilinear:
-            return self.kernel.fit(x, targets)
+            return kernel.fit(x, targets)
         states = level_chart(y, self.amplitude)(y)[:, :STATES]
-        return self.kernel.fit_bilinear(self.kernel.fit(x, states), x, states, targets)
+        return kernel.fit_bilinear(kernel.fit(x, states), x, states, targets)
 
 
 def level_chart(y: Tensor, amplitude: bool) -> Chart:
@@ -118,29 +121,31 @@ class CrossValidation:
         blocks = np.array_split(self.rows, 1 + len(self.rows) // self.snapshots.block_size)
         return stacked(map(columns, blocks), len(self.rows))
 
-    def fitted(self, tuner: Tuner, most: int | None = None, bilinear: Iterable[bool] = (False,)) -> list[KernelFit]:
-        """Tune a kernel anew in each fold, on at most so many snapshots, and score it with each kind of term.
+    def _seen(self, held: Array) -> tuple[Indices, Chart]:
+        """The rows that a fold learns from, and the chart of their coefficients."""
+        # Shuffled, since a tuner may read only the first rows, and files are often sorted by a parameter.
+        seen = np.random.default_rng(0).permutation(np.flatnonzero(~held))
+        return seen, level_chart(self._columns[1][seen], self.amplitude)
 
-        The kernel that is kept is the first fold's, which saw no validation snapshot.
-        """
+    def tuned(self, tuner: Tuner, most: int | None = None) -> list[Kernel]:
+        """A kernel for each fold, tuned on at most so many of the snapshots that the fold does not hold out."""
+        x, y = self._columns[:2]
+        return [tuner(x[seen[:most]], chart(y[seen[:most]])) for seen, chart in map(self._seen, self.held)]
+
+    def scored(self, kernels: list[Kernel], bilinear: bool = False) -> KernelFit:
+        """The errors of each fold's kernel on what that fold holds out."""
         x, y, norms, missed = self._columns
-        fits: dict[bool, KernelFit] = {}
-        for held in self.held:
-            # Shuffled, since a tuner may read only the first rows, and files are often sorted by a parameter.
-            seen = np.random.default_rng(0).permutation(np.flatnonzero(~held))
-            chart = level_chart(y[seen], self.amplitude)
-            targets = chart(y[seen])
-            kernel = tuner(x[seen[:most]], targets[:most])
-            for kind in bilinear:
-                fit = KernelFit(self.to_features, self.amplitude, kernel, kind, [])
-                predicted = InverseChart(chart)(fit.regression(x[seen], y[seen], targets)(x[held]))
-                errors = torch.hypot((predicted - y[held]).norm(dim=1), missed[held])
-                fits.setdefault(kind, fit).errors.append((errors.numpy(), norms[held].numpy()))
-        return list(fits.values())
+        errors = []
+        for kernel, held in zip(kernels, self.held, strict=True):
+            seen, chart = self._seen(held)
+            fit = KernelFit(self.to_features, self.amplitude, [kernel], bilinear, [])
+            predicted = InverseChart(chart)(fit.regression(x[seen], y[seen], chart(y[seen]))(x[held]))
+            errors.append((torch.hypot((predicted - y[held]).norm(dim=1), missed[held]).numpy(), norms[held].numpy()))
+        return KernelFit(self.to_features, self.amplitude, kernels, bilinear, errors)
 
     def quick_score(self, floor: float) -> float:
         """The score of the simplest kernel."""
-        return self.fitted(isotropic)[0].score(floor)
+        return self.scored(self.tuned(isotropic)).score(floor)
 
     def best(self, floor: float) -> KernelFit:
         """The best of all kernels."""
@@ -148,14 +153,29 @@ class CrossValidation:
         def merit(fit: KernelFit) -> float:
             return fit.score(floor) / (BILINEAR_WORTHWHILE if fit.bilinear else 1.0)
 
-        fits = self.fitted(by_gradients, bilinear=(False, True))
-        if len(self.rows) <= LIKELY:  # A metric that is learnt from few snapshots may be worse than none.
-            fits += self.fitted(isotropic, bilinear=(False, True))
+        # A metric that is learnt from few snapshots may be worse than none.
+        tunings = map(self.tuned, (by_gradients, isotropic) if len(self.rows) <= LIKELY else (by_gradients,))
+        fits = [self.scored(kernels, bilinear) for kernels in tunings for bilinear in (False, True)]
+        if (leader := min(fits, key=merit)).bilinear:
+            fits.append(self._more_bilinear(leader, floor))
         if self._columns[0].shape[1] <= min(MAX_SEPARATE, len(self.rows) / 2):
             tuners = {profile: partial(by_likelihood, profile=profile) for profile in PROFILES}
-            ranked = [self.fitted(tuner, RANKING)[0] for tuner in tuners.values()]
+            ranked = [self.scored(self.tuned(tuner, RANKING)) for tuner in tuners.values()]
             fits += ranked
             likeliest = min(ranked, key=merit)
             if len(self.rows) > RANKING and merit(likeliest) < 2 * min(map(merit, fits)):
-                fits += self.fitted(tuners[likeliest.kernel.profile], LIKELY)
+                fits.append(self.scored(self.tuned(tuners[likeliest.kernels[0].profile], LIKELY)))
         return min(fits, key=merit)
+
+    def _more_bilinear(self, fit: KernelFit, floor: float) -> KernelFit:
+        """Give the bilinear term more weight, and then the radial one a greater length, for as long as that pays."""
+        for weight, length in BILINEAR_STEPS:
+            for _ in range(MOST_STEPS):
+                kernels = [replace(k, bilinear=weight * k.bilinear, metric=k.metric / length) for k in fit.kernels]
+                trial = self.scored(kernels, bilinear=True)
+                if not trial.score(floor) < BILINEAR_WORTHWHILE * fit.score(floor):
+                    break
+                fit = trial
+            if fit.kernels[0].bilinear == BILINEAR:
+                break
+        return fit

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_dlrom.nn.kernels import BilinearKernelSum, KernelSum, Warp
+from lightning_dlrom.nn.kernels import BilinearKernelSum, IteratedKernelSum, KernelSum, Warp
 
 # Weights of the kernel's linear and bilinear terms, for inputs and states of size about 1. Set on Darcy's
 # validation split.
@@ -28,6 +28,7 @@ class Kernel:
         warp: w, if it is not the identity.
         linear: The weight of the linear term.
         constant: The constant term.
+        bilinear: The weight of the term that `fit_bilinear` adds. Above the usual one, its guess is iterated.
     """
 
     metric: Tensor
@@ -36,6 +37,7 @@ class Kernel:
     warp: Warp | None = None
     linear: Tensor | float = LINEAR
     constant: Tensor | float | None = None
+    bilinear: float = BILINEAR
 
     def matrix(self, x: Tensor) -> Tensor:
         """k between each pair of rows, without the ridge."""
@@ -59,10 +61,13 @@ class Kernel:
     def fit_bilinear(self, guess: KernelSum, x: Tensor, states: Tensor, targets: Tensor) -> BilinearKernelSum:
         """The regression with products of x and the states as well, given `guess`, the `fit` of those states."""
         points = x @ self.metric
-        scaled = states * (BILINEAR / (spread(points) * spread(states)) ** 2)
+        scaled = states * (self.bilinear / (spread(points) * spread(states)) ** 2)
         matrix = self.matrix(x).addcmul_(points @ points.T, states @ scaled.T)
+        layer = BilinearKernelSum
+        if self.bilinear > BILINEAR:
+            layer, targets = IteratedKernelSum, torch.cat([targets, states], dim=1)
         weights = torch.cholesky_solve(targets, cholesky(matrix, self.ridge))
-        return BilinearKernelSum(guess, x, scaled, weights, self.linear * x.T @ weights)
+        return layer(guess, x, scaled, weights, self.linear * x.T @ weights)
 
     def left_out_residuals(self, x: Tensor, targets: Tensor) -> Tensor:
         """What the regression on all other rows misses at each row: (K⁻¹t)ᵢ / (K⁻¹)ᵢᵢ (Rippa 1999)."""

@@ -137,7 +137,37 @@ class BilinearKernelSum(KernelSum):
     def kernel(self, x: Tensor) -> Tensor:
         plain = super().kernel(x)
         guess = torch.addmm(x @ self.guess_linear, plain, self.guess_weights)
-        return plain.addcmul(x @ self.metric @ self.slopes, guess @ self.states)
+        products = x @ self.metric @ self.slopes
+        return plain.addcmul(products, self._improved(guess, x, plain, products) @ self.states)
+
+    def _improved(self, guess: Tensor, x: Tensor, plain: Tensor, products: Tensor) -> Tensor:
+        return guess
+
+
+class IteratedKernelSum(BilinearKernelSum):
+    """A `BilinearKernelSum` that first regresses the state itself, and takes the result as its next guess.
+
+    That is a fixed-point iteration for the learnt equation s = a(x) + B(x) s, whose solution is a rational function
+    of x. So it follows resonances, which a power series does not.
+    """
+
+    state_weights: Tensor
+    state_linear: Tensor
+
+    # A third round changed no error in its second digit.
+    ROUNDS = 2
+
+    def __init__(self, guess: KernelSum, centres: Tensor, states: Tensor, weights: Tensor, linear: Tensor) -> None:
+        """The last columns of `weights` and `linear` regress the state, and the others the targets."""
+        split = weights.shape[1] - states.shape[1]
+        super().__init__(guess, centres, states, weights[:, :split], linear[:, :split])
+        self.register_buffer("state_weights", weights[:, split:].contiguous())
+        self.register_buffer("state_linear", linear[:, split:].contiguous())
+
+    def _improved(self, guess: Tensor, x: Tensor, plain: Tensor, products: Tensor) -> Tensor:
+        for _ in range(self.ROUNDS):
+            guess = torch.addmm(x @ self.state_linear, plain.addcmul(products, guess @ self.states), self.state_weights)
+        return guess
 
 
 class Corrected(nn.Module):

@@ -63,6 +63,7 @@ LAYERS = {
     "PatchOperator": "operators:PatchOperator",
     "PointNetwork": "operators:PointNetwork",
     "InPieces": "operators:InPieces",
+    "IteratedKernelSum": "kernels:IteratedKernelSum",
     "Rollout": "stepping:Rollout",
     "NetworksInSteps": "stepping:NetworksInSteps",
     "Standardise": "patches:Standardise",
