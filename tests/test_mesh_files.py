@@ -11,6 +11,7 @@ import pytest
 import pyvista as pv
 
 from lightning_dlrom import ArrayDataModule, load
+from lightning_dlrom.data import readers
 from lightning_dlrom.data.readers import meshes
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.formats import open_mesh
@@ -216,3 +217,15 @@ def test_the_users_arrays_are_written_however_the_fields_were_stated(statement):
     space = ArrayDataModule(MU, f"{path}:T,p", output_fields=statement).load().outputs.space
     written = pv.read(write_vtu("p.vtu", np.r_[U[0], -U[0]], space)[0])
     assert np.array_equal([written["T"], written["p"]], [U[0], -U[0]])
+
+
+def test_a_folder_for_each_case_as_foam_to_vtk_writes_it():
+    for case, time in np.ndindex(3, 2):
+        grid = grid_of(*quads(), p=np.full(25, case + 0.5 * time))
+        Path(f"foam/run{case}/VTK").mkdir(parents=True, exist_ok=True)
+        blocks = pv.MultiBlock({"internal": grid, "wall": grid.extract_feature_edges()})
+        blocks.save(f"foam/run{case}/VTK/run{case}_{100 * time}.vtm")
+    with pytest.raises(InputError, match="holds 2 files") as refusal:
+        readers.read("foam:p", "outputs")
+    suggested = str(refusal.value).split("'")[1]
+    assert readers.read(f"{suggested}:p", "outputs").array[:, 0].tolist() == [0.5, 1.5, 2.5]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from lightning_dlrom.data.readers import read
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Space
@@ -108,9 +109,9 @@ def test_the_parts_of_what_is_read_are_protected():
         writer.write_points_cells(np.eye(3), [("triangle", np.array([[0, 1, 2]]))])
     with pytest.raises(InputError, match="being read"):
         Destination(Path("u.h5"), Protection(("u.xdmf:u",), overwrite=True))
-    for read in ("series:u", "u.pvd", "series/u_*.vtu:u"):
+    for spec in ("series:u", "u.pvd", "series/u_*.vtu:u"):
         with pytest.raises(InputError, match="being read"):
-            Destination(Path("series/u.vtu"), Protection((read,), overwrite=True)).check(2, Space.grid(3, 3))
+            Destination(Path("series/u.vtu"), Protection((spec,), overwrite=True)).check(2, Space.grid(3, 3))
 
 
 def test_each_file_of_a_vtu_series_is_protected():
@@ -217,3 +218,43 @@ def test_a_checkpoint_may_hold_presets_and_text_that_looks_like_a_module(here, m
 def test_a_checkpoint_builds_no_class_of_the_standard_library(here, capsys):
     with_options(data={"inputs": {"class_path": "io.StringIO"}})
     assert "io.StringIO" in refused("test --ckpt_path mine.ckpt", capsys)
+
+
+@pytest.mark.parametrize(
+    ("spec", "part"),
+    [
+        ("cases", "cases/7/final/u.npy"),
+        ("cases/*:u", "cases/7/final/u.npy"),
+        ("cases/**/u.npy[:,0]", "cases/7/final/u.npy"),
+        ("cases/7/final/u.npy[::2]", "cases/7/final/u.npy"),
+        ("store/u.h5:p[:,0],U[:,0]", "store/u.h5"),
+        ("blocks.vtm:p,U", "store/a&b.vtu"),
+        ("series.pvd:p[-1]", "store/a&b.vtu"),
+        ("cases/**/*.xdmf", "store/u.h5"),
+        ("cases", "store/u.h5"),
+    ],
+)
+def test_every_file_that_a_reader_can_reach_is_protected(spec, part):
+    files = {
+        **dict.fromkeys(("cases/7/final/u.npy", "store/a&b.vtu", "store/u.h5", "store/other.npy"), "mine"),
+        "blocks.vtm": '<DataSet index="0" file="store/a&amp;b.vtu"/>',
+        "series.pvd": '<DataSet timestep="0" file="blocks.vtm"/>',
+        "cases/7/u.xdmf": '<DataItem Format="HDF">\n  ../../store/u.h5:u\n</DataItem>',
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    protection = Protection((spec,), overwrite=True)
+    with pytest.raises(InputError, match="being read"):
+        protection.check([Path(part)], "--out")
+    protection.check([Path("store/other.npy")], "--out")
+
+
+def test_a_run_among_the_cases_is_no_case_and_can_be_overwritten():
+    for case in range(3):
+        Path(f"cases/{case}").mkdir(parents=True)
+        np.save(f"cases/{case}/u.npy", [case, case])
+    for _ in range(2):
+        with claimed(Path("cases/run"), "fit", {"a": 1}, Protection(("cases",), overwrite=True)):
+            Path("cases/run/surrogate.pt").touch()
+    assert read("cases", "outputs").array.tolist() == [[0, 0], [1, 1], [2, 2]]

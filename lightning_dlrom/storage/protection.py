@@ -4,11 +4,9 @@ A file that the command reads is never replaced. Any other is replaced only if t
 or if this library wrote it under that very name and it has not changed since.
 """
 
-import glob
 import hashlib
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +16,7 @@ from platformdirs import user_cache_path
 
 from lightning_dlrom.errors import InputError, StorageError
 from lightning_dlrom.storage.files import write_text
-
-# XML files that keep their arrays in other files. They name those in a file= or Source= attribute,
-# or as the text FILE:/dataset of an element.
-INDEX_SUFFIXES = (".xdmf", ".xmf", ".pvd", ".pvtu")
-_NAMED_IN_INDEX = re.compile(r"""(?:file|Source|href)=["']([^"']+)["']|>\s*([^<>\s][^<>\n]*?):/""")
+from lightning_dlrom.storage.inputs import files_of
 
 
 @dataclass(frozen=True)
@@ -58,8 +52,7 @@ class Protection:
 
     @cached_property
     def _read_files(self) -> set[tuple[int, int] | None]:
-        named = {path for spec in self.reads for path in _named_by(os.fspath(spec))}
-        return {_identity(file) for path in named for file in _with_its_parts(path)} - {None}
+        return {_identity(file) for spec in self.reads for file in files_of(spec)} - {None}
 
 
 def keep_receipts(paths: Iterable[Path]) -> None:
@@ -95,24 +88,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-def _named_by(spec: str) -> Iterator[Path]:
-    """The existing paths that FILE[:KEY] can mean. FILE may hold colons or wildcards."""
-    ends = [i for i, letter in enumerate(spec) if letter == ":"]
-    for end in (*ends, len(spec)):
-        name = os.path.expanduser(spec[:end])  # noqa: PTH111 (Path's raises on text that is no path)
-        yield from map(Path, [name] if os.path.lexists(name) else glob.glob(name))  # noqa: PTH207
-
-
-def _with_its_parts(path: Path) -> list[Path]:
-    """A path, the files in it if it is a folder, and the files that it names if it is an index."""
-    parts: list[Path] = []
-    with suppress(OSError):  # The reader reports what cannot be read.
-        if path.is_dir():
-            parts = list(path.iterdir())
-        elif path.suffix.lower() in INDEX_SUFFIXES:
-            for attribute, text in set(_NAMED_IN_INDEX.findall(path.read_text(encoding="utf-8", errors="replace"))):
-                part = path.parent / (attribute or text)
-                parts += _with_its_parts(part) if part.suffix == ".pvtu" != path.suffix else [part]
-    return [path, *parts]

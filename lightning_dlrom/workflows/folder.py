@@ -14,10 +14,11 @@ from lightning_dlrom.callbacks.tracking import flattened
 from lightning_dlrom.errors import DLROMError, InputError, StorageError
 from lightning_dlrom.storage import Format, Protection, write_json
 from lightning_dlrom.storage.files import partial_name, partial_pattern
+from lightning_dlrom.storage.inputs import RUN_LOCK
 
 # Version 2 adds "left": the results that an unfinished run had written when it stopped.
 RUN = Format("run", 2)
-MARKER, CONFIG, LOCK = "run.json", "config.yaml", ".lightning_dlrom.lock"
+MARKER, CONFIG, LOCK = "run.json", "config.yaml", RUN_LOCK
 
 # W&B adds a folder for each run, and points these links at it.
 _WANDB_LINKS = ("wandb/latest-run", "wandb/debug.log", "wandb/debug-internal.log")

@@ -17,13 +17,14 @@ from lightning_dlrom.data.readers.cases import stack_meshes, stack_tables
 from lightning_dlrom.data.readers.containers import CONTAINERS, as_array
 from lightning_dlrom.data.readers.folders import Kinds, find_cases
 from lightning_dlrom.data.readers.keyed import REMEDY, find, opened, read_variables, sliced
-from lightning_dlrom.data.readers.keys import split_cut, split_key
+from lightning_dlrom.data.readers.keys import split_cut
 from lightning_dlrom.data.readers.lazy import Index
 from lightning_dlrom.data.readers.meshes import MESH_SUFFIXES, read_checkpoint, read_mesh_file
 from lightning_dlrom.data.readers.source import Source
 from lightning_dlrom.data.readers.tables import read_table
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage import reading
+from lightning_dlrom.storage.inputs import split_key
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods")
 KINDS = Kinds(dict.fromkeys((*CONTAINERS, *TABLE_SUFFIXES, *MESH_SUFFIXES)), MESH_SUFFIXES)

@@ -1,21 +1,27 @@
 """Which files of a folder, or of a pattern, are the cases."""
 
 # Paths are plain text here, since making a Path takes a tenth as long as reading a small file.
-# ruff: noqa: PTH112, PTH113, PTH118, PTH120, PTH207, PTH208
+# ruff: noqa: PTH112, PTH113, PTH118, PTH120
 
-import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from lightning_dlrom.data.readers.case_names import common_start, in_order
 from lightning_dlrom.data.readers.source import some
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.storage.inputs import entries_of, files_within
 
 # For each kind of index file, the kinds of the files that hold its arrays.
-PARTS = {".pvd": (".pvtu", ".vtu", ".vtm", ".vtp"), ".pvtu": (".vtu",), ".xdmf": (".h5",), ".xmf": (".h5",)}
+PARTS = {
+    ".pvd": (".pvtu", ".vtu", ".vtm", ".vtp"),
+    ".vtm": (".vtu", ".vtp"),
+    ".pvtu": (".vtu",),
+    **dict.fromkeys((".xdmf", ".xmf"), (".h5",)),
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Cases:
 def find_cases(place: str, kinds: Kinds) -> Cases:
     """The files that a folder holds or a pattern matches, or one file from each of the folders that it does."""
     is_folder = os.path.isdir(place)
-    entries = _listed(place) if is_folder else glob.glob(place, recursive=True)
+    entries = entries_of(place)
     if os.path.isfile(os.path.join(place, "set.h5")):
         raise InputError(f"{place} is a set that `generate` made. Give it as --data.snapshots.")
     files = [entry for entry in entries if _suffix(entry) in kinds.known]
@@ -58,7 +64,7 @@ def find_cases(place: str, kinds: Kinds) -> Cases:
     n_meshes = sum(_suffix(file) in kinds.meshes for file in files)
     if n_meshes < 2 and len(in_folders) > max(len(files), 1):
         chosen, left_out = [_the_file_of_a_case(place, found, kinds) for found in in_folders], files
-        left_out += sorted({file for found in in_folders for file in found} - set(chosen))
+        left_out += sorted({file for found in in_folders for file in _whole(found)} - set(chosen))
     elif files or in_folders:
         chosen, left_out = _of_one_kind(place, files or in_folders[0], kinds, drop_unnumbered=is_folder)
     elif entries:
@@ -76,14 +82,8 @@ def _suffix(file: str) -> str:
     return file[file.rfind(".") :].lower()
 
 
-def _listed(folder: str) -> list[str]:
-    prefix = os.path.join(folder, "")
-    return [prefix + name for name in os.listdir(folder) if not name.startswith((".", "~$", "__MACOSX"))]
-
-
 def _all_within(folder: str, kinds: Kinds) -> list[str]:
-    found = glob.glob(os.path.join(glob.escape(folder), "**", "*"), recursive=True)
-    return sorted(file for file in found if _suffix(file) in kinds.known)
+    return sorted(file for file in files_within(folder) if _suffix(file) in kinds.known)
 
 
 def _by_kind(files: list[str]) -> dict[str, list[str]]:
@@ -96,6 +96,11 @@ def _by_kind(files: list[str]) -> dict[str, list[str]]:
 def _without_parts(by_kind: dict[str, list[str]]) -> dict[str, list[str]]:
     parts = {part for kind in by_kind for part in PARTS.get(kind, ())}
     return {kind: files for kind, files in by_kind.items() if kind not in parts}
+
+
+def _whole(files: list[str]) -> list[str]:
+    """The files that are no parts of the others."""
+    return [file for found in _without_parts(_by_kind(files)).values() for file in found]
 
 
 def _of_one_kind(place: str, files: list[str], kinds: Kinds, drop_unnumbered: bool) -> tuple[list[str], list[str]]:
@@ -124,13 +129,15 @@ def _of_one_kind(place: str, files: list[str], kinds: Kinds, drop_unnumbered: bo
 
 
 def _the_file_of_a_case(place: str, files: list[str], kinds: Kinds) -> str:
-    by_kind = _without_parts(_by_kind(files))
-    files = [file for found in by_kind.values() for file in found]
+    files = _whole(files)
     files = [file for file in files if _suffix(file) in kinds.meshes] or files
     if len(files) > 1:
         folder = os.path.commonpath(files)
         names = in_order([os.path.relpath(file, folder) for file in files])
-        example = os.path.join(place, *["*"] * os.path.isdir(place), "**", names[-1])
+        # OpenFOAM's case7_100.vtm starts with the name of its case.
+        own = next((part for part in Path(folder).parts if names[-1].startswith(f"{part}_")), None)
+        last = names[-1] if own is None else "*" + names[-1].removeprefix(own)
+        example = os.path.join(place, *["*"] * os.path.isdir(place), "**", last)
         raise InputError(
             f"The case {folder} holds {len(files)} files that could be meant: {some(names)}. Name one of each case "
             f"with a pattern, such as '{example}'."

@@ -1,13 +1,9 @@
-"""The text FILE:KEY, and the arrays that a key names in a file that holds several."""
+"""The slice in a key, and the arrays that a key names in a file that holds several."""
 
-import glob
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import chain
-from pathlib import Path
 
 from lightning_dlrom.data.readers.case_names import in_order
 from lightning_dlrom.data.readers.lazy import Index
@@ -17,26 +13,6 @@ from lightning_dlrom.snapshots import MIN_SNAPSHOTS
 
 _SLICE = re.compile(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*(?::\s*([1-9]\d*)?\s*)?")
 _CUT = re.compile(r"(.*?)\[([-\d\s:,.\[\]]*)\]\s*")
-
-
-def split_key(spec: str | Path) -> tuple[Path, str | None]:
-    """FILE and KEY of "FILE[:KEY]". Either may hold colons, and FILE may be a pattern."""
-    text = os.fspath(spec)
-    colons = [i for i, letter in enumerate(text) if i and letter == ":"]
-    brackets = [i for i, letter in enumerate(text) if i and letter == "["]
-
-    def file(end: int) -> Path:
-        return Path(os.path.expanduser(text[:end]))  # noqa: PTH111 (Path's raises on text that is no path)
-
-    ends = chain(
-        (end for end in (len(text), *colons) if file(end).exists()),
-        (end for end in brackets if file(end).is_file()),  # A slice needs no colon before it.
-        (end for end in (*colons, len(text)) if any(glob.iglob(str(file(end)), recursive=True))),  # noqa: PTH207
-        # Nothing is there, so this only words the message.
-        (end for end in colons if file(end).suffix),
-    )
-    end = next(ends, colons[-1] if colons else len(text))
-    return file(end), text[end:].removeprefix(":") or None
 
 
 def split_cut(key: str | None) -> tuple[str | None, Index | None]:
