@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from lightning_dlrom.spaces import Array
 
@@ -144,17 +143,16 @@ class PlainRows(Rows):
         separator = self.separator.strip(" ") or None
         if self.parsed is not None and column >= self.parsed.shape[1]:
             return [""] * len(self)
-        return [line.split(separator, column + 1)[column].strip() for line in self.content]
+        cells = np.loadtxt(self.content, object, comments=None, delimiter=separator, usecols=column, ndmin=1)
+        return list(map(str.strip, cells.tolist()))
 
 
 def read_text(path: Path) -> str:
     """A file's text, with plain line ends."""
-    content = path.read_bytes()
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        # Only now, since the library scores text as prose, and takes valid UTF-8 with few words for other encodings.
-        text = str(from_bytes(content).best() or "").lstrip("\ufeff")
+    from bs4.dammit import UnicodeDammit
+
+    # A byte-order mark outranks these. Detectors that score text as prose take short UTF-8 headers for other encodings.
+    text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 
@@ -189,7 +187,7 @@ def split_plain_text(text: str) -> tuple[list[Line], PlainRows] | None:
         return None
     body = lines[start:]
     # In a column of text, NumPy would not stumble over quotes and comments.
-    joined = "\n".join(["", *body]) if texts else ""
+    joined = "\n".join(["", *body]) if texts and any(mark in text for mark in '"#%') else ""
     if any(mark in joined for mark in ('"', "\n#", "\n%")):
         return None
     with suppress(ValueError):

@@ -46,6 +46,12 @@ def spelled_out(index: Index, rank: int) -> Index:
     return (*before, *[ALL] * (rank - len(before) - len(after)), *after)
 
 
+def shape_at(shape: tuple[int, ...], index: Index) -> tuple[int, ...]:
+    """The shape of the part of an array that an index takes."""
+    entries = zip(shape, index, strict=True)
+    return tuple(len(range(length)[entry] if isinstance(entry, slice) else entry) for length, entry in entries)
+
+
 def as_run(numbers: Indices) -> slice | Indices:
     """Numbers as a slice if each follows the last, since files are read much faster so."""
     is_run = len(numbers) and (np.diff(numbers) == 1).all()
@@ -147,8 +153,7 @@ class Stacked(Lazy):
 
     def _read(self, index: Index) -> Any:
         numbers, inner = np.arange(len(self.names))[index[0]], index[1:]
-        lengths = [len(np.arange(length)[entry]) for length, entry in zip(self.shape[1:], inner, strict=True)]
-        block = np.empty((len(numbers), *lengths))
+        block = np.empty(shape_at(self.shape, index))
         for place, number in enumerate(numbers.tolist()):
             with self.opened(number) as array:
                 check_numeric(array.dtype, self.names[number])
