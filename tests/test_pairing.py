@@ -238,3 +238,31 @@ def test_ids_out_of_order_beside_a_bare_array_need_the_option():
     refused("counts of samples differ", outputs=u[:5], pair_by="case")
     outputs_table({"case": IN_ORDER}, SHUFFLED)
     paired(MU, "u.csv", pair_by="case")
+
+
+def test_a_case_that_is_there_twice_is_no_input_and_hides_no_shuffle():
+    columns = {"case": np.where(IN_ORDER == 5, 4, IN_ORDER), "a": MU[:, 0], "b": MU[:, 1]}
+    np.save("u.npy", [solution(row) for row in MU])
+    write_cases([f"u_{i}" for i in IN_ORDER], MU)
+    write_table("mu.csv", columns)
+    assert list(paired(outputs="u.npy").inputs.space.fields) == ["a", "b"]
+    refused("no output for the second 4")
+    write_table("mu.csv", columns, SHUFFLED)
+    refused("out of order", outputs="u.npy")
+
+
+def test_the_case_of_each_time_step_pairs_and_is_no_data_but_a_load_case_is():
+    cases, t = np.repeat(IN_ORDER, 3), np.tile([0, 0.5, 1], COUNT)
+    write_table("mu.csv", {"case": cases, "a": MU[cases, 0], "t": t})
+    write_table("u.csv", {"Case": cases, "lift": MU[cases, 0], "drag": t}, np.argsort(-cases, kind="stable"))
+    snapshots = ArrayDataModule("mu.csv", "u.csv", keep_outliers=True).load()
+    assert np.array_equal(snapshots.inputs.rows, np.c_[MU[cases, 0], t])
+    assert np.array_equal(snapshots.outputs.rows, snapshots.inputs.rows)
+    write_table("mu.csv", {"case": IN_ORDER % 3, "a": MU[:, 0]})
+    assert list(ArrayDataModule("mu.csv", MU).load().inputs.space.fields) == ["case", "a"]
+
+
+def test_a_point_between_two_counts_is_no_decimal_mark():
+    write_cases([f"case1.{i}" for i in IN_ORDER], MU)
+    write_table("mu.csv", {"a": MU[:, 0], "b": MU[:, 1]})
+    paired()

@@ -1,5 +1,7 @@
 """Test sets and queries are read as the training inputs were: by name, and along the right axis."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -90,3 +92,13 @@ def test_a_square_file_is_refused_where_it_reads_both_ways():
     assert np.array_equal(queries(rom, "columns.npy"), queries(rom, "rows.npy"))
     with pytest.raises(InputError, match="only its columns"):
         queries(surrogate((1 + MU) * units), "columns.npy")
+
+
+def test_a_query_with_a_line_for_each_parameter_is_matched_by_name():
+    rom = surrogate(write("p.csv", "width,height", MU[:, :2]))
+    Path("q.csv").write_text("Height,0.4\nWidth,0.3\n")
+    assert queries(rom, "q.csv").tolist() == [[0.3, 0.4]]
+    for names, cause in ((("depth", "width"), "lacks 'height' and has 'depth'"), (("a", "b"), "samples of shape")):
+        Path("q.csv").write_text("{},0.4\n{},0.3\n".format(*names))
+        with pytest.raises(InputError, match=cause):
+            queries(rom, "q.csv")

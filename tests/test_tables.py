@@ -189,6 +189,18 @@ def test_a_comsol_sweep_gives_a_sample_for_each_case(separator):
         read("T.txt", "outputs")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("header", ["T (°C),d (µm)", "Größe [m²],Maß", "é,±"])
+def test_names_survive_each_encoding(header, encoding):
+    Path("p.csv").write_text(f"{header}\n0.5,1.5\n2.5,3.5\n", encoding=encoding)
+    assert read("p.csv", "inputs").columns == header.split(",")
+
+
+def test_a_few_round_numbers_that_add_up_are_all_samples():
+    assert table("load\n10\n20\n30\n40\n100\n").shape == (5, 1)
+    assert table("a,b\n0.1,0.2\n0.3,0.4\n0.2,0.1\n0.6,0.7\n").shape == (4, 2)
+
+
 SQUARE = Space.p1(*unit_square(4))
 
 
@@ -202,6 +214,7 @@ def observed(text, space=SQUARE):
     [
         "x,y,value,noise (%)\n0.25,0.5,-20,5\n0.6,0.1,50,1\n",
         "x,y,value,noise\nm,m,K,%\n0.25,0.5,-20,5\n0.6,0.1,50,1\n",
+        "x,y,value,noise\n0.25,0.5,-20,5 %\n0.6,0.1,50,0.5\n",
         "Error %,Y,X,T\n5,0.5,0.25,-20\n1,0.1,0.6,50\n",
         "sensor,x,y,z,value [K],sigma [K]\n3,0.25,0.5,0,-20,1\n3,0.6,0.1,0,50,0.5\n",
     ],

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_dlrom.data.readers.cells import as_numbers, is_number
+from lightning_dlrom.data.readers.margins import names_rows
 from lightning_dlrom.data.readers.source import Source
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.surrogate.names import are_names, locate, order_of
+from lightning_dlrom.surrogate.names import are_names, locate, order_of, quoted
 
 
 def matched(source: Source, wanted: list[str] | None) -> Source:
@@ -20,7 +21,14 @@ def matched(source: Source, wanted: list[str] | None) -> Source:
     Returns:
         The source with exactly the wanted columns.
     """
-    if not wanted or not source.columns or not are_names(wanted) or not are_names(source.columns):
+    if not wanted or not are_names(wanted):
+        return source
+    # A query is often typed with a line for each parameter.
+    for cells in source.labels.values() if source.table else ():
+        if len(cells) == len(wanted) and any(place is not None for place in locate(wanted, cells)):
+            notes = ("took each row for a parameter",)
+            source = Source(source.array.T, source.name, 0, columns=cells, table=True, notes=notes)
+    if not source.columns or not are_names(source.columns):
         return source
     # A `run` that repeated in training was an input, but looks like an id in a table where it does not.
     lacking = [name for name, place in zip(wanted, locate(wanted, source.columns), strict=True) if place is None]
@@ -51,6 +59,27 @@ def settled(source: Source, other: Source) -> Source:
     if both or (source.shape[0] not in counts and source.shape[0] - 1 in counts):
         return without_header(source)
     return replace(source, doubtful_header=False)
+
+
+def with_labels_of(source: Source, other: Source) -> Source:
+    """A table without the ids that the other side has as labels, such as the case of each time step."""
+    if not source.table or not source.columns:
+        return source
+    headers = [header for header in other.labels if header]
+    places = {
+        place: name for name, place in zip(headers, locate(headers, source.columns), strict=True) if place is not None
+    }
+    ids = {name: source.array[:, place] for place, name in places.items() if names_rows(name)}
+    kept = [place for place in range(len(source.columns)) if places.get(place) not in ids]
+    if not ids or not kept:
+        return source
+    return replace(
+        source,
+        array=source.array[:, kept],
+        columns=[source.columns[place] for place in kept],
+        labels=source.labels | {name: [f"{value:.15g}" for value in values] for name, values in ids.items()},
+        notes=(*source.notes, f"left out column {quoted(list(ids))}"),
+    )
 
 
 def without_header(source: Source) -> Source:

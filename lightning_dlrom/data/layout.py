@@ -90,7 +90,8 @@ def facing(source: Source, other: Source, chosen: int | None) -> Source:
 
 def matching_axis(source: Source, shape: tuple[int, ...], preferred: int) -> int:
     """The sample axis of a source whose samples should have a known shape."""
-    ends = {0, *end_axes(source), len(source.shape) - 1} if source.axis is None else {source.axis}
+    is_open = source.axis is None and not source.labels
+    ends = {0, *end_axes(source), len(source.shape) - 1} if is_open else end_axes(source)
     axes = sorted(ends, key=lambda axis: (axis != preferred, axis))
     return next((a for a in axes if solid(source.shape[:a] + source.shape[a + 1 :]) == solid(shape)), axes[0])
 

@@ -1,7 +1,8 @@
 """Point observations of a solution, from a table."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_dlrom.data.columns import doubtful_header
-from lightning_dlrom.data.readers.cells import is_number
+from lightning_dlrom.data.readers.cells import Rows, is_number
 from lightning_dlrom.data.readers.margins import names_rows
 from lightning_dlrom.data.readers.tables import Table
 from lightning_dlrom.errors import InputError
@@ -71,6 +72,7 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     axes = list("xyz"[: observed.nodes.shape[1]])
     needed = [*axes, *["time"] * (times > 1), *["component"] * (components > 1), "value"]
     columns = _columns(table, needed)
+    table, has_percent_sign = _without_percent_signs(table, columns.get("noise"))
     found = dict(zip(columns, table.numbers(list(columns.values()), columns.get("noise")).T, strict=True))
 
     def refuse(bad: Any, problem: str) -> None:
@@ -83,7 +85,7 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
         refuse(found[axis] != 0, f"the domain has no coordinate {axis}. Remove that column, or rename it")
     if "time" in found and space.times is None:
         raise InputError(f"{path} has a column of times, but the solution is one state. Remove it, or rename it.")
-    values, deviations = found["value"], _deviations(table, columns, found)
+    values, deviations = found["value"], _deviations(table, columns, found, has_percent_sign)
     fallback = DEFAULT_NOISE * np.sqrt(np.mean(values**2)) if noise is None else noise
     assumed, deviations = (
         noise is None and bool(np.isnan(deviations).any()),
@@ -149,14 +151,27 @@ def _field_in_header(table: Table, space: Space) -> str | None:
     return named[0] if len(named) == 1 else None
 
 
-def _deviations(table: Table, columns: dict[str, int], found: dict[str, Array]) -> Array:
+def _without_percent_signs(table: Table, column: int | None) -> tuple[Table, list[bool]]:
+    """A table with 2 for each "2%" in a column, and whether each row had that sign."""
+    rows = table.rows
+    has_sign = [False] * len(rows) if column is None else [cell.endswith("%") for cell in rows.column(column)]
+    if column is None or not any(has_sign):
+        return table, has_sign
+    content = [rows.cells(row) for row in range(len(rows))]
+    for cells in compress(content, has_sign):
+        cells[column] = cells[column].removesuffix("%").strip()
+    return replace(table, rows=Rows(rows.line_numbers, content, rows.separator)), has_sign
+
+
+def _deviations(table: Table, columns: dict[str, int], found: dict[str, Array], has_percent_sign: list[bool]) -> Array:
     """The noise in the unit of the values; NaN where none is given."""
     if "noise" not in found:
         return np.full(len(table.rows), np.nan)
     header, of_values = (table.names[columns[role]] for role in ("noise", "value"))
-    if "%" in header and "%" not in of_values:
-        log.info("%s: took %r as a percentage of each reading.", table.path, header)
-        return found["noise"] / 100 * np.abs(found["value"])
+    is_relative = np.array(has_percent_sign) | ("%" in header)
+    if is_relative.any() and "%" not in of_values:
+        log.info("%s: took the percentages in %r as shares of each reading.", table.path, header)
+        return np.where(is_relative, found["noise"] / 100 * np.abs(found["value"]), found["noise"])
     if not same_unit(split_unit(header)[1], split_unit(of_values)[1]):
         raise InputError(f"{table.path} has {header!r} for {of_values!r}. Give the noise in the values' unit, or in %.")
     return found["noise"]

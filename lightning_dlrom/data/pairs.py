@@ -1,11 +1,12 @@
 """Reads a user's inputs and outputs, finds the axes that count their samples, and puts each output by its input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lightning_dlrom.data.columns import matched, settled
+from lightning_dlrom.data.columns import matched, settled, with_labels_of
 from lightning_dlrom.data.layout import counts_differ, facing, matching_axis, sample_axes
 from lightning_dlrom.data.pairing import Pairing, pair
 from lightning_dlrom.data.readers import Source, read
@@ -13,6 +14,8 @@ from lightning_dlrom.data.readers.lazy import Reordered
 from lightning_dlrom.data.readers.source import Samples, some
 
 ROLES = ("inputs", "outputs")
+
+Reader = Callable[[Any, str, Source | None], Source]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ def read_pairs(
     dofs: set[int],
     pair_by: str | None,
     skip_failed: bool,
+    reader: Reader = read,
 ) -> Pairs:
     """The samples of a user's files.
 
@@ -47,10 +51,11 @@ def read_pairs(
         dofs: Sizes that the mesh or mass matrix allows for an output.
         pair_by: What the user said to pair by, if anything.
         skip_failed: Whether an input may lack its output, which is then NaN.
+        reader: Turns each of those into a source.
     """
-    sources = _read(given, "the", [None, None])
+    sources = _read(reader, given, "the", [None, None])
     sources = [facing(sources[0], sources[1], axes[0]), facing(sources[1], sources[0], axes[1])]
-    tests = [] if given_test[0] is None else _read(given_test, "the test", list(sources))
+    tests = [] if given_test[0] is None else _read(reader, given_test, "the test", list(sources))
     tests = [matched(_turned_as(test, source), source.columns) for test, source in zip(tests, sources, strict=False)]
 
     implied = [_implied_axis(*both) for both in zip(sources, tests, strict=False)] or [None, None]
@@ -69,9 +74,10 @@ def read_pairs(
     return Pairs(own, both, [pairing, test_pairing])
 
 
-def _read(given: tuple[Any, Any], title: str, like: list[Source | None]) -> list[Source]:
-    inputs, outputs = (read(x, f"{title} {role}", other) for x, role, other in zip(given, ROLES, like, strict=True))
-    return [settled(inputs, outputs), settled(outputs, inputs)]
+def _read(reader: Reader, given: tuple[Any, Any], title: str, like: list[Source | None]) -> list[Source]:
+    inputs, outputs = (reader(x, f"{title} {role}", other) for x, role, other in zip(given, ROLES, like, strict=True))
+    inputs, outputs = settled(inputs, outputs), settled(outputs, inputs)
+    return [inputs, with_labels_of(outputs, inputs)]
 
 
 def _turned_as(test: Source, source: Source) -> Source:

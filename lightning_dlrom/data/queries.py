@@ -43,7 +43,8 @@ def read_queries(rom: Surrogate, given: str, axis: int | None = None) -> tuple[S
         raise InputError(f"{source.name} has {len(source.shape)} axes, so its sample axis cannot be {axis}.")
 
     is_one = source.shape == space.shape or (solid(source.shape) == solid(space.shape) and source.shape[0] != 1)
-    if single := is_one and axis is None:
+    # Rows that have names are samples, since `matched` has not found them to be parameters.
+    if single := is_one and axis is None and not source.labels:
         source = replace(source, array=np.asarray(source.array[...])[None], axis=0)
     samples = _filled(rom, source, matching_axis(source, space.shape, 0) if axis is None else axis)
     if axis is None and source.axis is None and len(source.shape) > 1:

@@ -50,7 +50,7 @@ class _Link:
 
     @property
     def lone_rows(self) -> list[str]:
-        return [self.rows.cells[i] for i in np.flatnonzero(self.order == MISSING)]
+        return _lone(self.rows.cells, self.order)
 
     @property
     def lone_names(self) -> list[str]:
@@ -77,6 +77,12 @@ class _Link:
     def rank(self) -> tuple[bool, bool, bool]:
         is_unique = len(set(self.rows.cells)) == len(self.rows.cells)
         return is_unique, self.is_claimed, self.is_literal
+
+
+def _lone(cells: list[str], order: Indices) -> list[str]:
+    """What the inputs without an output are called."""
+    taken = {cells[i] for i in np.flatnonzero(order != MISSING)}
+    return [f"the second {cells[i]}" if cells[i] in taken else cells[i] for i in np.flatnonzero(order == MISSING)]
 
 
 def pair(inputs: Samples, outputs: Samples, pair_by: str | None, skip_failed: bool) -> Pairing:
@@ -157,7 +163,8 @@ def _links(ours: list[Label], theirs: list[Label], stated: list[str]) -> list[_L
         if stated and not any(label.header is not None and label.name in stated for label in (rows, names)):
             continue
         # Labels that repeat, such as a status or the case of a time step, can be compared only with their like.
-        if rows.header != names.header and any(2 * len(set(x.cells)) <= len(x.cells) for x in (rows, names)):
+        are_alike = words(rows.header or "") == words(names.header or "") and None not in (rows.header, names.header)
+        if not are_alike and not (rows.is_mostly_distinct and names.is_mostly_distinct):
             continue
         if not stated and rows.cells != names.cells and (rows.only_numbers_rows or names.only_numbers_rows):
             continue
@@ -235,7 +242,7 @@ def _check_complete(pairing: Pairing, inputs: Source, skip_failed: bool) -> None
     assert pairing.order is not None
     if len(lone := np.flatnonzero(pairing.order == MISSING)) and not skip_failed:
         cells = inputs.labels.get(pairing.by) or inputs.cases
-        named = some([cells[i] for i in lone]) if cells else f"sample {some(lone.tolist())} (counting from 0)"
+        named = some(_lone(cells, pairing.order)) if cells else f"sample {some(lone.tolist())} (counting from 0)"
         raise InputError(
             f"There is no output for {named} of {inputs.name}, going by {pairing.by}. Add those, or pass "
             "--data.skip_failed true to train without them."
@@ -259,7 +266,9 @@ def _check_position(ours: list[Label], theirs: list[Label], matches: list[Match]
                 f"nor give a parameter's values. Add a column `file` that names them, or {_IF_IN_ORDER} this list."
             )
         is_id = label.identifies or all(cell.isdigit() for cell in label.cells)
-        if label.header is not None and is_id and label.counter and (np.diff(label.counter.values) < 0).any():
+        # An id that is there twice does not put the others in order.
+        counter = next((number for number in label.numbers if number.counts and label.is_mostly_distinct), None)
+        if label.header is not None and is_id and counter and (np.diff(counter.values) < 0).any():
             raise InputError(
                 f"The numbers in {label} are out of order ({some(label.cells)}), and the other file has none to match. "
                 f"Pass {OPTION} {label.name} if its samples rise with those numbers, or {OPTION} {POSITION} if they "

@@ -63,6 +63,11 @@ class Label:
         """Whether it is the index of a DataFrame, which a shuffle or a sort leaves behind."""
         return self.header is not None and " ".join(words(self.header)) in _INDEX_HEADERS
 
+    @property
+    def is_mostly_distinct(self) -> bool:
+        """Whether cells repeat only by way of exception, unlike a status or the case of a time step."""
+        return 2 * len(set(self.cells)) > len(self.cells)
+
     @cached_property
     def numbers(self) -> list[Number]:
         """The numbers that differ between its cells."""

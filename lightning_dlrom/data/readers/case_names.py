@@ -12,6 +12,7 @@ from lightning_dlrom.spaces import Array
 
 # Where a point would upset other tools, people write 0p125.
 _NUMBER = re.compile(r"(\d+(?:[.,p]\d+)?(?:e[-+]?\d{1,3}(?!\d))?)")
+_WHOLE_NUMBER = re.compile(r"(\d+)")
 _SIGNS = {"": 1, "+": 1, "p": 1, "-": -1, "m": -1, "neg": -1}
 
 
@@ -89,7 +90,11 @@ def numbers_in(names: list[str]) -> list[Number]:
     >>> [number.values.tolist() for number in numbers_in(["a-0.5_run-1.vtu", "a0.25_run-2.vtu"])]
     [[-0.5, 0.25], [1.0, 2.0]]
     """
-    columns = list(zip(*(_NUMBER.split(name.casefold()) for name in names), strict=False))
+    columns = _pieces(names, _NUMBER)
+    # No one format prints both 1.1 and 1.10, so there the point only separates two counts.
+    decimals = [{text for text in texts if not text.isdigit() and "e" not in text} for texts in columns[1::2]]
+    if any(f"{text}0" in texts for texts in decimals for text in texts):
+        columns = _pieces(names, _WHOLE_NUMBER)
     numbers: list[Number] = []
     lead = ""
     for gaps, digits in zip(columns[::2], columns[1::2], strict=False):
@@ -113,6 +118,11 @@ def numbers_in(names: list[str]) -> list[Number]:
     return numbers
 
 
+def _pieces(names: list[str], number: re.Pattern[str]) -> list[tuple[str, ...]]:
+    """In turn, the text before a number in each name, and that number in each."""
+    return list(zip(*(number.split(name.casefold()) for name in names), strict=False))
+
+
 def ordering(numbers: list[Number]) -> list[Number]:
     """The numbers that put names in order: one that counts them, or else the first few that tell them apart."""
     if counter := next((number for number in numbers if number.is_unique and number.counts), None):
@@ -134,7 +144,7 @@ def in_order(names: list[str]) -> list[str]:
         return [names[i] for i in np.argsort(numbers[0].values)]
 
     def key(i: int) -> tuple[object, ...]:
-        pieces = re.split(r"(\d+)", names[i])
+        pieces = _WHOLE_NUMBER.split(names[i])
         return *(number.values[i] for number in numbers), [int(p) if k % 2 else p for k, p in enumerate(pieces)]
 
     return [names[i] for i in sorted(range(len(names)), key=key)]

@@ -24,6 +24,8 @@ _QUANTITY = re.compile(r"(?!\d+([-/.])\d+\1\d+|.*\.[a-z]\w*$)\W{0,2}\d.*", re.IG
 
 # Among fewer rows, the last is too often the sum of the others by chance, as in 1, 2, 3.
 MIN_SUMMED = 3
+# Round numbers that were typed add up by chance too: in fewer rows than this, a sum must show more digits than that.
+FEW_ROWS, FEW_DIGITS = 10, 4
 # In a sweep that doubles, the last value is nearly the sum of the others too, but only twice the one before.
 DOUBLING = 2.1
 
@@ -52,11 +54,23 @@ def is_label(name: str | None, rows: Rows, column: int, is_first: bool) -> bool:
     if not (is_id or is_counter or is_remark):
         return rows.parsed_column(column) is None and _is_free_text([cell for cell in rows.column(column) if cell])
     if (numbers := _column(rows, column)) is None:
-        return is_remark or any(cell and not is_number(cell) and not is_missing(cell) for cell in rows.column(column))
-    # Ids repeat only by mistake, which the pairing refuses. A load case repeats throughout, and is an input.
-    distinct = _are_whole(numbers) and len(np.unique(numbers)) > len(numbers) / 2
+        cells = ("".join(rows.cells(row)[column : column + 1]) for row in range(len(rows)))
+        return is_remark or any(cell and not is_number(cell) and not is_missing(cell) for cell in cells)
+    if not _are_whole(numbers):
+        return False
+    # A few ids may repeat by mistake. Those that repeat throughout may be a load case, which is an input.
+    if len(np.unique(numbers)) <= len(numbers) / 2:
+        return is_id and _is_implied(numbers, rows, column)
     # Up to half of the rows may have been removed from a numbered table.
-    return distinct and (is_id or (is_counter and numbers.max() <= 2 * len(numbers)))
+    return is_id or (is_counter and numbers.max() <= 2 * len(numbers))
+
+
+def _is_implied(ids: Array, rows: Rows, column: int) -> bool:
+    """Whether the other columns tell the cases apart by themselves, as the parameters of each time step's case do."""
+    _, first_rows, cases = np.unique(ids, return_index=True, return_inverse=True)
+    others = (_column(rows, i) for i in range(len(rows.cells(0))) if i != column)
+    steady = [v[first_rows] for v in others if v is not None and np.array_equal(v, v[first_rows][cases])]
+    return bool(steady) and len(np.unique(np.column_stack(steady), axis=0)) == len(first_rows)
 
 
 def _is_free_text(cells: list[str]) -> bool:
@@ -98,6 +112,9 @@ def _summary_word(cells: list[str]) -> tuple[int, str] | None:
 def _is_unnamed_sum(rows: Rows) -> bool:
     last = len(rows) - 1
     if not _sums_up(rows, last, last, np.sum):
+        return False
+    digits = sum(len(re.sub(r"[eEdD].*|\D", "", cell).strip("0")) for cell in rows.cells(last))
+    if len(rows) < FEW_ROWS and digits <= FEW_DIGITS:
         return False
     # The centre of a symmetric design is the sum of the other points too.
     columns = [_column(rows, i) for i, cell in enumerate(rows.cells(last)) if is_number(cell)]

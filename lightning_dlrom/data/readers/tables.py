@@ -149,8 +149,14 @@ class Table:
                     raise self._bad(row, cell, "is not at the end of the table. Remove that row, or rename its case")
         return found
 
-    def numbers(self, columns: list[int], optional: int | None = None) -> Array:
-        """Some columns as numbers. Blank cells are refused, except in the `optional` column, where they are NaN."""
+    def numbers(self, columns: list[int], optional: int | None = None, hint: str = "") -> Array:
+        """Some columns as numbers.
+
+        Args:
+            columns: Their positions.
+            optional: The one whose blank cells are NaN. Others are refused.
+            hint: What the refusal of a cell ends with.
+        """
         parsed, width = self.rows.parsed, len(self.names)
         if parsed is None:
             values = np.full((len(self.rows), len(columns)), np.nan)
@@ -171,7 +177,7 @@ class Table:
                     places.append(row * len(columns) + place)
                     texts.append(cell)
                 elif cell or columns[place] != optional:
-                    raise self._bad(row, cell, "is not a number. Mend or remove it; FILE:name,name picks columns")
+                    raise self._bad(row, cell, f"is not a number. Mend or remove it{hint}")
         try:
             values.flat[places] = as_numbers(texts, self.rows.separator)
         except AmbiguousMarkError as error:
@@ -211,9 +217,9 @@ def read_table(path: Path, key: str | None, name: str) -> Source:
     columns = [i for i in table.filled_columns if i not in labels] if key is None else _picked(table, key)
     names = [table.names[i] for i in columns]
     beside = table.labels([i for i in labels if i not in columns])
-    notes = [f"left out column {quoted(list(beside))}"] if beside and key is None else []
+    notes = [f"left out column {quoted([name or '(unnamed)' for name in beside])}"] if beside and key is None else []
     return Source(
-        table.numbers(columns),
+        table.numbers(columns, hint="; FILE:name,name picks columns"),
         name,
         0 if table.header else None,
         columns=names if all(names) and len(set(names)) == len(names) else None,
