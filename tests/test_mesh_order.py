@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import pyvista as pv
 from scipy.spatial import KDTree
+from scipy.stats import qmc
 
 from lightning_dlrom import ArrayDataModule
+from lightning_dlrom.data.ordering import is_misplaced
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.paraview import write_vtu
 from tests.mesh_files import MU, grid_of, quads, smooth
@@ -78,3 +80,23 @@ def test_a_flat_vector_field_of_alike_components(axis, count):
 def test_a_flat_field_whose_layout_does_not_show_is_refused():
     with pytest.raises(InputError, match="layout is not clear"):
         space_of(np.c_[NOISE, NOISE[::-1]])
+
+
+@pytest.mark.parametrize("count", [144, 400, 2500])
+@pytest.mark.parametrize("samples", [12, 60])
+def test_noise_and_short_waves_on_scattered_nodes_pass_and_a_shuffled_field_does_not(count, samples):
+    rng, nodes = np.random.default_rng(0), qmc.Halton(2, seed=0).random(count)
+    a, b = rng.uniform(size=(2, samples, 1))
+    # Cauchy frequencies give the covariance exp(−r / 0.02).
+    waves = 50 * rng.standard_cauchy((300, 1)) * rng.normal(size=(300, 2))
+    matern = rng.normal(size=(samples, 300)) @ np.cos(waves @ nodes.T + rng.uniform(0, 7, (300, 1))) / 12
+    k = 2 * np.pi * count**0.5 / 3  # Three nodes a wavelength.
+    fields = {
+        "white": rng.normal(size=(samples, count)),
+        "lognormal": np.exp(2 * matern),
+        "two-phase": 1.0 + 9 * (matern > 0),
+        "plane wave": np.sin(k * (1 - 0.1 * a) * (nodes @ [0.8, 0.6]) + b),
+        "circular wave": np.cos((k - 2 * a) * np.linalg.norm(nodes - 0.3, axis=1) + b),
+        "shuffled": smooth(rng.permutation(nodes), np.c_[a, b]),
+    }
+    assert [name for name, u in fields.items() if is_misplaced(u.T, nodes)] == ["shuffled"]

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
+from scipy.special import j0
 
 from lightning_dlrom.spaces import Array, Indices
 
@@ -17,6 +18,15 @@ MIN_NODES, MIN_SAMPLES = 49, 8
 DECIMALS = 4
 # Of two layouts of a flat sample, the right one is at least this many times smoother.
 SMOOTHER = 2.0
+# A wave is rebuilt at a node from this many neighbours for each axis, which span about two of the shortest waves.
+WAVE_NEIGHBOURS = 8
+# The wave numbers that are tried, in radians between nodes: from 20 nodes a wavelength to 2, 10% apart.
+WAVE_NUMBERS = np.geomspace(np.pi / 10, np.pi, 25)
+# The share of a wave's variance that may be at other wave numbers, so that those between two tried ones fit too.
+OFF_WAVE = 0.01
+# Of their variance, waves from 3 nodes a wavelength on leave at most 0.25 unexplained, and 0.13 on large meshes.
+# Shuffled values leave more than 1, and most banded orders 0.3 to 0.7.
+UNEXPLAINED_IF_SHUFFLED, UNEXPLAINED_IF_BANDED = 0.6, 0.2
 
 
 class Roughness(NamedTuple):
@@ -26,8 +36,8 @@ class Roughness(NamedTuple):
         steps: Differences between neighbours, over those between any two nodes. It is near 0 in a resolved field.
         surprise: What a node's own value leaves unexplained of its neighbours' mean, over the same for independent
             values. It is near 0 in a resolved field, and in a wave however short.
-        twins: The distance to the node with the nearest values, over that to a neighbour. It is over 0.5 in noise, in
-            rough random fields and in piecewise constant ones.
+        twins: The distance to a node's twin, over that to a neighbour. The twin has the nearest values in half of the
+            samples, and both distances are taken in the other half. It is near 1 in noise and in rough random fields.
     """
 
     steps: float
@@ -103,6 +113,7 @@ def is_misplaced(values: Array, nodes: Array) -> bool:
     """Whether values plainly belong to these nodes in another order.
 
     They do if they are rough here, yet every node has a near twin somewhere else, as the nodes of a smooth field have.
+    Short waves are like that too, and are spared.
 
     Args:
         values: A row for each node, and a column for each sample.
@@ -117,10 +128,13 @@ def is_misplaced(values: Array, nodes: Array) -> bool:
     if varies.sum() < MIN_NODES or values.shape[1] < MIN_SAMPLES:
         return False
     moves, neighbours = moves[varies], Neighbours.in_space(nodes[varies])
-    limits = [SHUFFLED, BANDED] if len(moves) >= BANDED_FROM ** nodes.shape[1] else [SHUFFLED]
+    is_large = len(moves) >= BANDED_FROM ** nodes.shape[1]
+    limits = [SHUFFLED, BANDED] if is_large else [SHUFFLED]
     # A smooth field times a rough coefficient is smooth again once each node is scaled by its own spread.
     views = (_roughness(view, neighbours) for view in (moves, moves / spread[varies, None]))
-    return all(any(map(roughness.is_beyond, limits)) for roughness in views)
+    is_rough = all(any(map(roughness.is_beyond, limits)) for roughness in views)
+    most = UNEXPLAINED_IF_BANDED if is_large else UNEXPLAINED_IF_SHUFFLED
+    return is_rough and unexplained_by_waves(moves, nodes[varies]) > most
 
 
 def _roughness(values: Array, neighbours: Neighbours) -> Roughness:
@@ -135,7 +149,40 @@ def _roughness(values: Array, neighbours: Neighbours) -> Roughness:
     # Of independent values, a mean of k has 1 / k of their variance, and a difference has twice their variance.
     surprise = neighbours.near.shape[1] * ((around - multiple * own) ** 2).mean() / variance
 
+    return Roughness(steps / (2 * variance), surprise, _twins(values, neighbours))
+
+
+def _twins(values: Array, neighbours: Neighbours) -> float:
+    """Among many nodes some match by chance, but not also in samples that they were not chosen by."""
     # Equal rows, as within one grain or along a line of symmetry, count once.
     distinct = np.unique(values, axis=0)
-    nearest = KDTree(distinct).query(own, k=[2])[0]
-    return Roughness(steps / (2 * variance), surprise, np.median(nearest**2) / values.shape[1] / steps)
+    own, choosing, judging = values[neighbours.probes], np.s_[:, ::2], np.s_[:, 1::2]
+    twins = distinct[KDTree(distinct[choosing]).query(own[choosing], k=2)[1][:, 1]]
+    to_twins = ((twins - own)[judging] ** 2).mean(axis=1)
+    to_neighbours = neighbours.steps(values[judging]).mean(axis=(1, 2))
+    return float(np.median(to_twins) / max(np.median(to_neighbours), np.finfo(float).tiny))
+
+
+def unexplained_by_waves(values: Array, nodes: Array) -> float:
+    """The share of the values' variance that their neighbours do not give, if each sample is a wave of one length.
+
+    Waves of wave number k from all directions have the covariance cos(kr), J₀(kr) or sin(kr) / kr in one, two or three
+    dimensions. Kriging with it rebuilds any solution of Helmholtz's equation from a few nodes a wavelength.
+
+    Args:
+        values: A row for each node, and a column for each sample.
+        nodes: The position of each node.
+    """
+    dimension, probes = nodes.shape[1], _probes(len(nodes))
+    covariance = (np.cos, j0, lambda phase: np.sinc(phase / np.pi))[dimension - 1]
+    reach, near = KDTree(nodes).query(nodes[probes], k=range(2, WAVE_NEIGHBOURS * dimension + 2))
+    between = np.linalg.norm(nodes[near][:, :, None] - nodes[near][:, None], axis=-1)
+    # On a grid, the 2d nearest nodes are one step away. A discontinuous field has several nodes at one point.
+    spacing = np.median(reach[:, 2 * dimension - 1]) or reach.mean()
+    own, around = values[probes], values[near]
+    errors = []
+    for k in WAVE_NUMBERS / spacing:
+        gram = covariance(k * between) + OFF_WAVE * np.eye(near.shape[1])
+        weights = np.linalg.solve(gram, covariance(k * reach)[:, :, None])
+        errors.append(((own - (weights * around).sum(axis=1)) ** 2).sum(axis=0))
+    return float(np.min(errors, axis=0).sum() / ((own - own.mean(axis=0)) ** 2).sum())
