@@ -13,6 +13,7 @@ pytestmark = pytest.mark.firedrake
 @pytest.mark.parametrize(
     ("cell", "family", "degree"),
     [
+        ("interval", "CG", 3),
         ("triangle", "CG", 3),
         ("triangle", "DG", 0),
         ("quadrilateral", "CG", 2),
@@ -24,6 +25,8 @@ def test_a_series_has_firedrakes_norm_and_is_written_back_unchanged(cell, family
 
     if cell == "hexahedron":
         mesh = fd.UnitCubeMesh(2, 1, 1, hexahedral=True)
+    elif cell == "interval":
+        mesh = fd.IntervalMesh(5, 3)
     else:
         mesh = fd.UnitSquareMesh(3, 2, quadrilateral=cell == "quadrilateral")
     x, scale = fd.SpatialCoordinate(mesh), fd.Constant(1)
@@ -32,7 +35,7 @@ def test_a_series_has_firedrakes_norm_and_is_written_back_unchanged(cell, family
     file, norms = fd.VTKFile("out.pvd"), []
     for step in range(3):
         scale.assign(1 + step)
-        file.write(p.interpolate(fd.sin(scale * x[0] + 2 * x[1] + x[len(x) - 1])), u.interpolate(p * x))
+        file.write(p.interpolate(fd.sin(scale * x[0] + 2 * x[1 % len(x)] + x[len(x) - 1])), u.interpolate(p * x))
         norms.append(np.hypot(fd.norm(p), fd.norm(u)))
 
     source = read("out.pvd", "p,velocity")

@@ -1,6 +1,7 @@
 """VTK's kinds of cell: the order of their nodes, how they split into simplices, and their mass matrices."""
 
 import math
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -106,6 +107,19 @@ def as_vtk_block(name: str, nodes: Indices, points: Array, source: object) -> tu
     distances = ((expected[:, corners:, None] - positions[:, None, corners:]) ** 2).sum(axis=-1)
     order = linear_sum_assignment(np.median(distances, axis=0))[1]
     return kind, nodes[:, np.r_[:corners, corners + order]]
+
+
+def with_ends_first(mesh: Mesh) -> Mesh:
+    """A mesh whose Lagrange curves list their ends first, as VTK has it. Firedrake lists their nodes otherwise."""
+    connectivity = mesh.connectivity.copy()
+    for block in mesh.blocks(np.flatnonzero(mesh.kinds == SHAPES["line"].lagrange)):
+        positions, count = mesh.points[block.nodes], block.nodes.shape[1]
+        distances = np.linalg.norm(positions[:, :, None] - positions[:, None], axis=-1)
+        an_end = distances.max(axis=2).argmax(axis=1)
+        in_turn = distances[np.arange(len(an_end)), an_end].argsort(axis=1)
+        order = in_turn[:, [0, -1, *range(1, count - 1)]]
+        connectivity[mesh.offsets[block.numbers, None] + np.arange(count)] = np.take_along_axis(block.nodes, order, 1)
+    return replace(mesh, connectivity=connectivity)
 
 
 def check_kinds(mesh: Mesh, source: object) -> None:

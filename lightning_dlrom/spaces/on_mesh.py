@@ -7,7 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from lightning_dlrom.spaces.elements import POLYHEDRON, SPLITS, local_masses, reference_nodes, shape_of, simplices_in
+from lightning_dlrom.spaces.elements import (
+    POLYHEDRON,
+    SPLITS,
+    local_masses,
+    reference_nodes,
+    shape_of,
+    simplices_in,
+    with_ends_first,
+)
 from lightning_dlrom.spaces.mesh import Mesh
 from lightning_dlrom.spaces.meshes import tiled
 from lightning_dlrom.spaces.space import Field, Indices, Space, volumes
@@ -23,7 +31,8 @@ STRAIGHT = 1e-4
 
 def scalar_space(mesh: Mesh, in_cells: bool) -> Space:
     """One value at each point of a mesh, or in each cell of its domain, with the L² norm."""
-    space = _in_cells(mesh) if in_cells else _at_points(mesh)
+    ordered = with_ends_first(mesh) if mesh.dimension == 1 else mesh
+    space = _in_cells(ordered) if in_cells else _at_points(ordered)
     weights = space.gram.diagonal()
     gram = sp.csr_array(space.gram + sp.diags_array(TINY_WEIGHT * weights.max() * (weights == 0)))
     return replace(space, gram=gram, mesh={"meshes": [mesh.state()], "arrays": []})

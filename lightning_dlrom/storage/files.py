@@ -88,9 +88,14 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
         raise StorageError(f"Cannot read {path}: {_why_unreadable(path, error, remedy)}") from error
 
 
+def cause_of(error: Exception) -> str:
+    """The start of a library's own message."""
+    return str(error).partition("\n")[0][:_CAUSE_LENGTH] or type(error).__name__
+
+
 def _why_unreadable(path: Path, error: Exception, remedy: str) -> str:
     """The cause and its remedy. A file is called damaged only if nothing else explains the error."""
-    cause = str(error).partition("\n")[0][:_CAUSE_LENGTH] or type(error).__name__
+    cause = cause_of(error)
     if isinstance(error, MemoryError):
         return "it does not fit in memory. Save it as .npy or .h5, which are read a part at a time."
     if isinstance(error, ImportError):

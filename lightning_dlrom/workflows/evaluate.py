@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.queries import read_queries
+from lightning_dlrom.data.readers.source import listed
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import SurrogateModule
@@ -129,12 +130,11 @@ def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destinatio
     if notes and out.path.suffix not in (".npy", ".csv", ".vtu"):
         log.warning("%s", notes[0].message)
     if len(flagged := np.flatnonzero(arrays["flagged"])):
-        listed = ", ".join(map(str, flagged[:10])) + (", …" if len(flagged) > 10 else "")
         log.warning(
             "%d of %d inputs are unlike the training inputs and may be far off: samples %s.",
             len(flagged),
             len(samples),
-            listed,
+            listed(flagged),
         )
     out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
     print(out.path)

@@ -10,6 +10,7 @@ from lightning_dlrom.errors import DLROMError, InputError
 from lightning_dlrom.spaces.elements import check_kinds
 from lightning_dlrom.spaces.formats.steps import Step
 from lightning_dlrom.spaces.mesh import Mesh
+from lightning_dlrom.storage.files import cause_of
 
 # The module for each format that can hold values. It has `read_mesh(path)` and `read_steps(path)`.
 FAMILIES = {
@@ -17,8 +18,6 @@ FAMILIES = {
     **dict.fromkeys((".xdmf", ".xmf"), "xdmf"),
     **dict.fromkeys((".e", ".exo", ".ex2", ".exii", ".g", ".gen"), "exodus"),
 }
-# As much of a library's own message as fits in a line.
-MAX_CAUSE = 160
 
 
 def open_mesh(path: Path) -> Mesh:
@@ -57,7 +56,7 @@ def explained(path: Path) -> Iterator[None]:
     except DLROMError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0][:MAX_CAUSE]
         raise InputError(
-            f"Cannot read {path} ({cause}). If it was cut short, write it again; if it is sound, save it as .vtu."
+            f"Cannot read {path} ({cause_of(error)}). If it was cut short, write it again; if it is sound, save it as "
+            ".vtu."
         ) from error
