@@ -19,6 +19,8 @@ from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.pairing import POSITION
 from lightning_dlrom.data.pairs import read_pairs
+from lightning_dlrom.data.readers import read as read_source
+from lightning_dlrom.data.readers.earlier import read_as_before
 from lightning_dlrom.data.readers.source import Samples, Source, end_axes, listed
 from lightning_dlrom.data.sampling import flat, some_of
 from lightning_dlrom.data.sizes import Sizes
@@ -63,6 +65,8 @@ class ArrayDataModule(SnapshotDataModule):
         check_order: Whether to refuse outputs whose order is plainly not that of `mesh`.
     """
 
+    _was_read_otherwise = True
+
     def __init__(
         self,
         inputs: Any = None,
@@ -100,10 +104,9 @@ class ArrayDataModule(SnapshotDataModule):
                 "Give both --data.inputs and --data.outputs (and both test files, or neither), or "
                 "else --data.snapshots."
             )
-        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_checkpoint_2)
-        # Checkpoints of format 2 were trained on pairs by position.
-        pair_by = POSITION if self._as_checkpoint_2 else self.pair_by
-        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed)
+        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_before)
+        pair_by, reader = (POSITION, read_as_before) if self._as_before else (self.pair_by, read_source)
+        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed, reader)
         masks = self._masks(read.own)
         own, both = ([m.filled(s) for m, s in zip(masks, pair, strict=True)] for pair in (read.own, read.both))
         finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed)
@@ -163,8 +166,7 @@ class ArrayDataModule(SnapshotDataModule):
 
     def _masks(self, own: list[Samples]) -> list[Mask]:
         """The points that hold no value, in the inputs and in the outputs."""
-        # Checkpoints of format 2 took fill values for data, and their sets held no NaN.
-        fill = np.nan if self._as_checkpoint_2 else self.fill_value
+        fill = np.nan if self._as_before else self.fill_value
         none_anywhere = fill is not None and np.isnan(fill)
         return [Mask.of(own[0], False, fill if none_anywhere else None), Mask.of(own[1], True, fill)]
 
@@ -172,9 +174,8 @@ class ArrayDataModule(SnapshotDataModule):
         """The space that the files, the mesh and the shape of a sample give."""
         if samples.parts[0][0].variables:
             return end_to_end(samples, partial(self._space, geometry, is_output=is_output))
-        return geometry.space(
-            samples, samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples), is_output
-        )
+        shape = samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples, not self._as_before)
+        return geometry.space(samples, shape, is_output)
 
     def _with_fields(
         self, role: str, rows: Rows, space: Space, source: Source, measured: Indices, choices: Choices

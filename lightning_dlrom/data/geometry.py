@@ -67,7 +67,7 @@ class Geometry:
                 "Assemble it without boundary conditions."
             )
 
-    def unfolded(self, samples: Samples) -> tuple[int, ...]:
+    def unfolded(self, samples: Samples, by_smoothness: bool = True) -> tuple[int, ...]:
         """The shape of a sample, with an axis for the variables if it is flat and holds several on the mesh."""
         shape, size = samples.shape, math.prod(samples.shape)
         divisors = [nodes for nodes in sorted(self.sizes) if nodes > 1 and size % nodes == 0]
@@ -80,6 +80,8 @@ class Geometry:
                 return nodes, size // nodes
             if are_variables(sizes, np.arange(size).reshape(-1, nodes), short=True):
                 return size // nodes, nodes
+        if not by_smoothness:
+            return shape
         return smoothest(np.nan_to_num(rows), {nodes: self._neighbours(nodes) for nodes in divisors}) or shape
 
     def _neighbours(self, size: int) -> Neighbours:

@@ -40,6 +40,9 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         seconds: How long it took to generate or read the snapshots.
     """
 
+    # Whether releases up to 0.3 read such a set in another way, which a checkpoint may have been trained on.
+    _was_read_otherwise = False
+
     def __init__(
         self,
         batch_size: int | None = None,
@@ -64,7 +67,8 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         self.keep_outliers = keep_outliers
         self.default_batch_size, self.seconds = 128, 0.0
         self._loaded: Snapshots | None = None
-        self._as_checkpoint_2 = False
+        # Whether the set is read as up to release 0.3, and whether it is also split as for checkpoints of format 2.
+        self._as_before = self._as_checkpoint_2 = False
         # What messages call the rows of a generated set, whose failed solves leave gaps.
         self._indices: Indices | None = None
 
@@ -88,7 +92,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         Their rows were not grouped or screened, their fields followed from shapes alone, and small sets had fewer
         calibration cases.
         """
-        self._as_checkpoint_2, self._loaded = True, None
+        self._as_before, self._as_checkpoint_2, self._loaded = True, True, None
 
     def _screened(self, snapshots: Snapshots) -> Snapshots:
         """The set, unless some snapshots look like failed solves: those are refused, or else left out."""
@@ -114,11 +118,19 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             return self.load()
         try:
             return self.load().checked_against(identity)
-        except InputError:
-            if not identity.get("read_as_checkpoint_2"):
+        except InputError as refusal:
+            usual = self._as_before, self._as_checkpoint_2, self._loaded
+            if identity.get("read_as_checkpoint_2"):
+                self.read_as_checkpoint_2()
+            elif self._was_read_otherwise:
+                self._as_before, self._loaded = True, None
+            else:
                 raise
-        self.read_as_checkpoint_2()
-        return self.load().checked_against(identity)
+            try:
+                return self.load().checked_against(identity)
+            except InputError:
+                self._as_before, self._as_checkpoint_2, self._loaded = usual
+                raise refusal from None
 
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""
