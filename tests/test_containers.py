@@ -109,6 +109,21 @@ def test_tables_of_points_lose_their_coordinates_and_are_put_in_one_order():
     assert "left out x, y" in load(MU, "out").choices["outputs"].reason
 
 
+@pytest.mark.parametrize("key", ["T", "T,p"])
+def test_tables_of_points_give_their_fields_names_and_places(key):
+    order = np.random.default_rng(0).permutation(25)
+    for folder, rows in (("out", order), ("other", order[::-1])):
+        Path(folder).mkdir()
+        for i, u in enumerate(U):
+            save_points(f"{folder}/{i}.csv", {"T": u, "p": -u}, rows)
+    space = load(MU, f"out:{key}", test_inputs=MU + 1, test_outputs=f"out:{key}").outputs.space
+    assert list(space.fields) == key.split(",")
+    assert space.field().grid == (5, 5)
+    assert np.array_equal(VERTICES[order][space.field().dofs[0, 0]], space.field().nodes)
+    with pytest.raises(DLROMError, match="listed in another order"):
+        load(MU, f"out:{key}", test_inputs=MU + 1, test_outputs=f"other:{key}")
+
+
 def test_tables_of_nodes_are_put_in_the_order_of_their_ids():
     Path("out").mkdir()
     for i, u in enumerate(U):
@@ -267,6 +282,7 @@ def test_leading_axes_of_length_one_are_passed_over():
         assert np.array_equal(load(inputs, outputs).outputs.rows, U)
     tested = load(MU[:9], U[None, :9], test_inputs=MU[9:], test_outputs=U[None, 9:])
     assert np.array_equal(tested.outputs.rows, U)
+    assert tested.outputs.space.shape == (25,)
     refused(np.stack([U, U]), "pass --data.outputs_axis 1")
 
 

@@ -124,7 +124,6 @@ def test_other_meshes_and_other_arrays_are_refused():
     finer, finer_cells = quads(5)
     first = grid_of(POINTS, CELLS, T=U[0])
     others = {
-        "points have moved": grid_of(POINTS * [1.001, 1, 1], CELLS, T=U[0]),
         r"u_1.vtu is on another mesh \(36 points": grid_of(finer, finer_cells, T=finer[:, 0]),
         "values of shape": grid_of(POINTS, CELLS, T=POINTS),
         "Name one as FILE:KEY": grid_of(POINTS, CELLS, p=U[0]),
@@ -134,6 +133,21 @@ def test_other_meshes_and_other_arrays_are_refused():
             read(write_pvd("u.pvd", [first, other]))
         with pytest.raises(InputError, match=cause):
             read("u_1.vtu", like=read("u_0.vtu"))
+
+
+@pytest.mark.parametrize("key", ["T", "k"])
+@pytest.mark.parametrize("place", ["u.pvd", "u_*.vtu"])
+def test_points_that_move_keep_their_numbers_but_only_training_may_start_that(place, key):
+    grids = [grid_of(POINTS * [1 + i / 1000, 1, 1], CELLS, T=u) for i, u in enumerate(U)]
+    for grid in grids:
+        grid.cell_data["k"] = grid["T"][CELLS].mean(axis=1)
+    write_pvd("u.pvd", grids)
+    snapshots = ArrayDataModule(MU, f"{place}:{key}", MU + 1, f"{place}:{key}").load()
+    assert np.array_equal(snapshots.outputs.rows, [grid[key] for grid in grids] * 2)
+    assert snapshots.outputs.space.gram.sum() == pytest.approx(1)
+    assert "points move" in snapshots.choices["outputs"].reason
+    with pytest.raises(InputError, match="points have moved"):
+        readers.read(f"u_1.vtu:{key}", "outputs", like=readers.read(f"u_0.vtu:{key}", "outputs"))
 
 
 @pytest.mark.parametrize("storage", ["XML", "HDF", "Binary"])

@@ -133,10 +133,9 @@ class ArrayDataModule(SnapshotDataModule):
         )
         output_rows, output_space = masks[1].applied(output_rows, output_space, choices)
         if not self.spaces:
-            # Users see samples in the shape that they gave.
             input_space, output_space = (
-                replace(input_space, shape=own[0].shape),
-                replace(output_space, shape=own[1].shape),
+                replace(input_space, shape=self._shape_for_users(own[0])),
+                replace(output_space, shape=self._shape_for_users(own[1])),
             )
         snapshots = Snapshots(
             Side(input_rows, input_space, splits),
@@ -163,6 +162,12 @@ class ArrayDataModule(SnapshotDataModule):
         if self.mass is not None:
             return f"the matrix {self.mass if isinstance(self.mass, str | Path) else 'that you gave'}"
         return None if self.mesh is None else f"the mass matrix of {self.mesh}"
+
+    def _shape_for_users(self, samples: Samples) -> tuple[int, ...]:
+        """The shape that the user gave, without the axes of length 1 before the samples' own, as in (1, N, W)."""
+        axis = samples.parts[0][1]
+        is_passed_over = axis < len(samples.shape) and set(samples.shape[:axis]) == {1} and not self._as_before
+        return samples.shape[axis:] if is_passed_over else samples.shape
 
     def _masks(self, own: list[Samples]) -> list[Mask]:
         """The points that hold no value, in the inputs and in the outputs."""

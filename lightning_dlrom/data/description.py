@@ -28,7 +28,7 @@ def describe(pairs: Pairs, input_space: Space, output_space: Space, given_norm: 
     for role, own, both, space in zip(ROLES, pairs.own, pairs.both, (input_space, output_space), strict=True):
         source, axis = own.parts[0]
         reason = [_content(space), f"from {_origin(source, axis)}", *source.notes]
-        choices[role] = Choice(_size(len(own), own.shape), "; ".join(reason), f"--data.{role}")
+        choices[role] = Choice(_size(len(own), space.shape), "; ".join(reason), f"--data.{role}")
         for test, test_axis in both.parts[1:]:
             reason = [f"from {_origin(test, test_axis)}", *test.notes]
             choices[f"test {role}"] = Choice(

@@ -36,8 +36,8 @@ class Destination:
         if self.path.suffix == ".vtu":
             self.protection.check(series_paths(self.path, count, space), self.option)
 
-    def write(self, arrays: dict[str, Any], space: Space) -> None:
-        """Write arrays["value"]; formats with keys also get the other arrays."""
+    def write(self, arrays: dict[str, Any], space: Space) -> str:
+        """Write arrays["value"], and say where. Formats with keys also get the other arrays."""
         paths = [self.path]
         if self.path.suffix == ".vtu":
             from lightning_dlrom.spaces.formats.vtk import write_grid
@@ -49,6 +49,7 @@ class Destination:
         else:
             _write_arrays(self.path, arrays, space)
         keep_receipts(paths)
+        return str(paths[0]) if len(paths) == 1 else f"{paths[0]} to {paths[-1]}"
 
 
 def _write_arrays(path: Path, arrays: dict[str, Any], space: Space) -> None:

@@ -111,8 +111,7 @@ def predict(
             batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
             value = np.concatenate(batches)
             value = space.with_masked_as(np.nan, value.reshape(len(value), -1)).reshape(value.shape)
-            destination.write({"value": value}, space)
-            print(destination.path)
+            print(destination.write({"value": value}, space))
 
 
 def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destination) -> None:
@@ -136,5 +135,4 @@ def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destinatio
             len(samples),
             listed(flagged),
         )
-    out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
-    print(out.path)
+    print(out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space))

@@ -10,9 +10,10 @@ import numpy as np
 from lightning_dlrom.data.readers.keyed import joined, sliced
 from lightning_dlrom.data.readers.lazy import Index, check_shape
 from lightning_dlrom.data.readers.meshes import stacked
+from lightning_dlrom.data.readers.points import on_points
 from lightning_dlrom.data.readers.source import Source, some
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.spaces.space import sorted_order
 
 # Coordinates and the variables of a flow take about as many columns. A wider table without names is a grid.
@@ -45,6 +46,7 @@ def stack_meshes(
     steps = cut[1:] if cut and first.shape[0] > 1 and cut[0] is not ... else None
     shape = sliced(first, steps).shape
     notes: dict[str, None] = {}
+    moves: list[bool] = []
 
     def row_of(path: Path) -> Array:
         source = first if path is paths[0] else read_one(path, first)
@@ -52,6 +54,7 @@ def stack_meshes(
             raise InputError(f"{path} is on another mesh than {paths[0]}. Interpolate all cases to one mesh.")
         source = sliced(source, steps)
         notes.update(dict.fromkeys(source.notes))
+        moves.append(source.points_move)
         if source.shape[0] != shape[0]:
             raise InputError(
                 f"{path} has {source.shape[0]} steps, but {paths[0]} has {shape[0]}. Take the same steps of each with "
@@ -61,11 +64,11 @@ def stack_meshes(
 
     array = stacked(map(row_of, paths)).reshape(len(paths), *shape)
     if shape[0] == 1:
-        source = Source(array[:, 0], name, 0, mesh, notes=tuple(notes)[:MAX_NOTES], cases=cases)
+        array, space = array[:, 0], mesh
     else:
         # The space of a trajectory is known already if these are test files.
-        over_time = mesh if mesh.shape == shape else mesh.over(np.arange(shape[0], dtype=float))
-        source = Source(array, name, 0, over_time, notes=tuple(notes)[:MAX_NOTES], cases=cases)
+        space = mesh if mesh.shape == shape else mesh.over(np.arange(shape[0], dtype=float))
+    source = Source(array, name, 0, space, notes=tuple(notes)[:MAX_NOTES], cases=cases, points_move=any(moves))
     return sliced(source, cut[:1] if cut and steps is not None else cut)
 
 
@@ -125,8 +128,11 @@ def _by_points(
         notes += (f"left out {some([names[i] for i in coordinates])}, the same in every case",)
     if len(kept) > MAX_VARIABLES:
         return Source(array[:, :, kept], name, 0, notes=notes)
-    variables = {names[i]: Source(array[:, :, i], name, 0) for i in kept}
-    return replace(joined(variables, name) if len(kept) > 1 else variables[names[kept[0]]], notes=notes, turned=None)
+    axes = [i for i in coordinates if _COORDINATE.fullmatch(names[i]) and np.ptp(array[0, :, i])]
+    space = on_points(array[0][:, sorted(axes, key=lambda i: names[i].casefold())]) if 0 < len(axes) <= 3 else None
+    variables = {names[i]: Source(array[:, :, i], name, 0, space) for i in kept}
+    source = joined(variables, name) if len(kept) > 1 else variables[names[kept[0]]]
+    return replace(source, space=space and Space.product(dict.fromkeys(variables, space)), notes=notes, turned=None)
 
 
 def _coordinates(array: Array, columns: list[int]) -> list[int]:

@@ -6,14 +6,13 @@
 """
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
+from lightning_dlrom.data.readers.points import on_points
 from lightning_dlrom.data.readers.source import Source
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces import Array, Field, Space
-from lightning_dlrom.spaces.space import sorted_order
+from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.surrogate.names import locate, quoted
 
 _HEAD = re.compile(r"(%.*\n)+")
@@ -78,7 +77,7 @@ def read_export(text: str, values: Array, key: str | None, name: str) -> Source:
             raise InputError(f"{name} has no {key!r}. Name some of {quoted(expressions)}, or of {quoted(list(swept))}.")
         expressions = picked
     samples = np.vstack([values[:, dimension:][:, places[expression]] for expression in expressions])
-    space = _on_points(values[:, :dimension])
+    space = on_points(values[:, :dimension])
     parts = {expression.partition(" (")[0]: space for expression in expressions}
     note = f"a COMSOL export, whose first {dimension} columns place the nodes"
     # A sweep keeps its cases in columns, as the user sees them. The steps of one run come first, as in mesh files.
@@ -98,11 +97,3 @@ def _all_of(wanted: list[str], names: list[str]) -> list[str]:
     """The names that are wanted, or none unless all are there."""
     places = [place for place in locate(wanted, names) if place is not None]
     return [names[place] for place in places] if len(places) == len(wanted) else []
-
-
-def _on_points(points: Array) -> Space:
-    """Values at points, with uniform weights. COMSOL lists a grid with x running fastest, so it is sorted."""
-    order = sorted_order(points)
-    in_order = Field(order[None, None], points[order])
-    field = in_order if in_order.grid else Field.scalar(points)
-    return replace(Space.vectors(len(points)), fields={"u": field}, element="points")

@@ -20,6 +20,7 @@ from lightning_dlrom.data.readers.keyed import REMEDY, find, opened, read_variab
 from lightning_dlrom.data.readers.keys import split_cut
 from lightning_dlrom.data.readers.lazy import Index
 from lightning_dlrom.data.readers.meshes import MESH_SUFFIXES, read_checkpoint, read_mesh_file
+from lightning_dlrom.data.readers.points import with_points_checked
 from lightning_dlrom.data.readers.source import Source
 from lightning_dlrom.data.readers.tables import read_table
 from lightning_dlrom.errors import InputError
@@ -47,11 +48,11 @@ def read(given: Any, role: str, like: Source | None = None) -> Source:
     (path, key), name = split_key(given), os.fspath(given)
     like = like if like is not None and like.space is not None else None
     if not path.is_dir() and (path.exists() or not glob.has_magic(str(path))):
-        return _read_files([path], None, key, name, like)
+        return with_points_checked(_read_files([path], None, key, name, like), like)
     found = find_cases(str(path), KINDS)
     paths = [Path(found.root + case) for case in found.names]
     source = _read_files(paths, found.names if len(paths) > 1 else None, key, name, like)
-    return replace(source, notes=found.notes + source.notes)
+    return with_points_checked(replace(source, notes=found.notes + source.notes), like)
 
 
 def _in_memory(given: Any, role: str) -> Source:

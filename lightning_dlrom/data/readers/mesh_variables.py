@@ -30,7 +30,7 @@ class Variable:
 
     def __init__(self, name: str, in_cells: bool, shape: Iterable[int], mesh: Mesh, origin: str) -> None:
         self.name, self.in_cells, self.shape, self.mesh, self.origin = name, in_cells, tuple(shape), mesh, origin
-        self.was_renumbered = False
+        self.was_renumbered = self.has_moved = False
         self._last_mesh = mesh
         self._order: Indices | slice = slice(None)
         if in_cells and np.ptp(mesh.kinds):
@@ -67,10 +67,8 @@ class Variable:
             self.was_renumbered |= bool((np.diff(order) < 0).any())
             return order
         if have_same_cells(mesh, self.mesh):
-            raise InputError(
-                f"{step.name} is on another mesh than {self.origin}: the cells are the same, but the points have "
-                "moved. Moving meshes are not supported: write all snapshots on one reference mesh."
-            )
+            self.has_moved = True
+            return self.mesh.domain if self.in_cells else np.arange(len(mesh.points))
         raise InputError(
             f"{step.name} is on another mesh ({len(mesh.points)} points, {len(mesh.domain)} cells) than {self.origin} "
             f"({len(self.mesh.points)}, {len(self.mesh.domain)}). Interpolate all snapshots to one mesh."

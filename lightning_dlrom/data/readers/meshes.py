@@ -45,7 +45,8 @@ def read_mesh_file(path: Path, key: str | None, name: str, like: Source | None =
         rows = stacked(series.rows(read_steps(path)))
     space = space or space_of([series.variables[place] for place in sorted(series.variables)])
     shape = space.shape if space.size == rows.shape[1] else space.shape[1:]  # The space may be one of trajectories.
-    return Source(rows.reshape(len(rows), *shape), name, 0, space, notes=tuple(sorted(series.notes)))
+    notes, has_moved = tuple(sorted(series.notes)), any(each.has_moved for each in series.variables.values())
+    return Source(rows.reshape(len(rows), *shape), name, 0, space, notes=notes, points_move=has_moved)
 
 
 def stacked(rows: Iterator[Array]) -> Array:
