@@ -218,6 +218,14 @@ def test_a_saved_surrogate_predicts_onto_the_users_mesh():
         assert flat == pytest.approx(load(f"{run}/surrogate.pt")(MU[0], check=False).ravel(), rel=1e-5)
 
 
+@pytest.mark.parametrize(("key", "names"), [("", ["u"]), (":run/T[::1]", ["T"])])
+def test_an_array_beside_a_mesh_is_written_under_its_key(key, names):
+    grid_of(POINTS, CELLS).save("mesh.vtu")
+    np.savez("u.npz", **{"run/T": U})
+    space = ArrayDataModule(MU, f"u.npz{key}", mesh="mesh.vtu").load().outputs.space
+    assert pv.read(write_vtu("p.vtu", U[0], space)[0]).array_names == names
+
+
 def test_a_mesh_beside_files_that_hold_it_changes_nothing():
     path = write_pvd("u.pvd", [grid_of(POINTS, CELLS, T=u, p=-u) for u in U])
     meshio.Mesh(POINTS[::-1], [("quad", len(POINTS) - 1 - CELLS)]).write("mesh.xdmf")

@@ -196,6 +196,10 @@ def test_names_survive_each_encoding(header, encoding):
     assert read("p.csv", "inputs").columns == header.split(",")
 
 
+def test_a_date_is_no_input_even_as_a_serial_number():
+    assert table("date,a\n46091,0.5\n46091,1.5\n46093,2.5\n").array.tolist() == [[0.5], [1.5], [2.5]]
+
+
 def test_a_few_round_numbers_that_add_up_are_all_samples():
     assert table("load\n10\n20\n30\n40\n100\n").shape == (5, 1)
     assert table("a,b\n0.1,0.2\n0.3,0.4\n0.2,0.1\n0.6,0.7\n").shape == (4, 2)

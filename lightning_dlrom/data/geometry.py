@@ -128,6 +128,8 @@ class Geometry:
         space = source.space
         if self.mesh is not None and (is_output or on_it) and not _is_on(space, self.mesh):
             space = self._on_mesh(self.mesh, samples, shape)
+            # A predicted .vtu then has the user's name for it.
+            space = replace(space, fields={source.key or "u": space.field()})
             if is_output and self.check_order:
                 self._require_mesh_order(samples, space)
         if self.mass is not None and on_it:

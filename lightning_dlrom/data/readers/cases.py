@@ -130,7 +130,7 @@ def _by_points(
         return Source(array[:, :, kept], name, 0, notes=notes)
     axes = [i for i in coordinates if _COORDINATE.fullmatch(names[i]) and np.ptp(array[0, :, i])]
     space = on_points(array[0][:, sorted(axes, key=lambda i: names[i].casefold())]) if 0 < len(axes) <= 3 else None
-    variables = {names[i]: Source(array[:, :, i], name, 0, space) for i in kept}
+    variables = {names[i]: Source(array[:, :, i], name, 0, space, key=names[i] if columns else None) for i in kept}
     source = joined(variables, name) if len(kept) > 1 else variables[names[kept[0]]]
     return replace(source, space=space and Space.product(dict.fromkeys(variables, space)), notes=notes, turned=None)
 

@@ -1,6 +1,7 @@
 """The arrays that a key names, in one container file or in one for each case."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -55,7 +56,8 @@ def read_variables(paths: list[Path], cases: list[str] | None, key: str | None, 
         for number, (variable, cut) in enumerate(keys or [(None, None)]):
             place = find(paths[0], contents, variable)
             title = f"{variable} of {name}" if len(keys) > 1 else name
-            source = _variable(paths, cases, contents, place, title)
+            key_name = re.split(r"[/.]", (variable or "").rstrip("/*_"))[-1] or None
+            source = replace(_variable(paths, cases, contents, place, title), key=key_name)
             repeated = [each for each, _ in keys].count(variable) > 1
             sources[f"{variable} {number}" if repeated else str(variable)] = sliced(source, cut)
     sources = {variable: _held_if_small(source) for variable, source in sources.items()}

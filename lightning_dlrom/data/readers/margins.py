@@ -51,6 +51,8 @@ def is_label(name: str | None, rows: Rows, column: int, is_first: bool) -> bool:
     # NO is nitric oxide.
     is_counter = bool(_COUNTER.fullmatch(spelt)) and name != "NO"
     is_remark = bool(_REMARK.fullmatch(spelt))
+    if spelt == "date":  # Spreadsheets may write it as a number.
+        return True
     if not (is_id or is_counter or is_remark):
         return rows.parsed_column(column) is None and _is_free_text([cell for cell in rows.column(column) if cell])
     if (numbers := _column(rows, column)) is None:

@@ -38,6 +38,7 @@ class Source:
         cases: The name of each sample's file or group, if each has its own.
         variables: If the key listed several, the source of each. A sample has theirs end to end.
         turned: The same variables with their last axes counting the samples, if those agree too.
+        key: The name of the one array that the user picked from a file, without its groups.
         points_move: Whether some samples have the cells of `space`, but their points elsewhere.
     """
 
@@ -53,6 +54,7 @@ class Source:
     cases: list[str] | None = None
     variables: dict[str, "Source"] = field(default_factory=dict)
     turned: "Source | None" = None
+    key: str | None = None
     points_move: bool = False
 
     def __post_init__(self) -> None:
