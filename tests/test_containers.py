@@ -277,6 +277,17 @@ def test_matlab_structs_struct_arrays_and_cells():
         refused(f"{path}:data", "data/out/u")
 
 
+@pytest.mark.parametrize("name", ["u.h5", "u.nc"])
+def test_single_precision_is_read_in_pieces(name, monkeypatch):
+    monkeypatch.setattr("lightning_dlrom.data.readers.lazy.PIECE", 100)
+    stored = SERIES.astype("f4")
+    with h5py.File(name, "w") as file:
+        file["u"] = stored
+    array = read(f"{name}:u", "").array
+    for index in (np.s_[:], np.s_[1:12:2, 1:], np.s_[3:, :, np.array([0, 7])], np.s_[np.array([2, 5])]):
+        assert np.array_equal(array[index], stored[index])
+
+
 def test_leading_axes_of_length_one_are_passed_over():
     for inputs, outputs in ((MU, U[None]), (MU[None], U[None, None]), (MU, U.T[None])):
         assert np.array_equal(load(inputs, outputs).outputs.rows, U)

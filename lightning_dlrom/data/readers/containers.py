@@ -14,13 +14,11 @@ import scipy.io
 import scipy.sparse as sp
 import torch
 
-from lightning_dlrom.data.readers.lazy import ALL, Index, KeptOpen, Lazy, Reopened, shape_at
+from lightning_dlrom.data.readers.lazy import ALL, Index, KeptOpen, Lazy, Reopened
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import BLOCK_VALUES
 
 _NEVER_LOADED = "which are never loaded, since they can run code"
-# netCDF4 makes several copies of what it reads. With this many values at a time they stay in the cache.
-NETCDF_PIECE = 2**19
 
 
 @dataclass(frozen=True)
@@ -163,16 +161,10 @@ class _Variable(Lazy):
 
     def __init__(self, variable: Any) -> None:
         self.variable, self.shape, self.dtype = variable, variable.shape, np.dtype(variable.dtype)
+        self.chunks = None if variable.chunking() == "contiguous" else variable.chunking()  # As h5py says it.
 
     def _read(self, index: Index) -> Any:
-        if not index or not isinstance(index[0], slice) or self.dtype.kind not in "fiu":
-            return as_array(self.variable[index or ...])
-        block, rows = np.empty(shape_at(self.shape, index)), range(self.shape[0])[index[0]]
-        count = max(1, NETCDF_PIECE * len(rows) // max(1, block.size))
-        for start in range(0, len(rows), count):
-            piece = rows[start : start + count]
-            block[start : start + count] = as_array(self.variable[piece.start : piece.stop : piece.step, *index[1:]])
-        return block
+        return as_array(self.variable[index or ...])
 
 
 def _netcdf_leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

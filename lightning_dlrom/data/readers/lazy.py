@@ -16,6 +16,8 @@ Index = tuple[Any, ...]
 """One entry for each axis: a slice, or on at most one axis an array of increasing numbers."""
 
 ALL = slice(None)
+# So many values stay in the processor's cache between being read and being converted.
+PIECE = 2**19
 
 
 class Lazy(ABC):
@@ -63,6 +65,20 @@ def along(axis: int, entry: Any) -> Index:
     return (ALL,) * axis + (entry,)
 
 
+def in_pieces(array: Any, index: Index) -> Any:
+    """`array[index]`. Single precision becomes double a few rows at a time, which is about twice as fast."""
+    # A chunk would be unpacked again for each piece.
+    is_contiguous = getattr(array, "chunks", "unknown") is None
+    if not (is_contiguous and array.dtype == np.float32 and index and isinstance(index[0], slice)):
+        return array[index]
+    block, rows = np.empty(shape_at(array.shape, index)), range(array.shape[0])[index[0]]
+    count = max(1, PIECE * len(rows) // max(1, block.size))
+    for start in range(0, len(rows), count):
+        piece = rows[start : start + count]
+        block[start : start + count] = array[piece.start : piece.stop : piece.step, *index[1:]]
+    return block
+
+
 class Reopened(Lazy):
     """An array of a file that is open only while it is read, so that its owner can open it too."""
 
@@ -71,7 +87,7 @@ class Reopened(Lazy):
 
     def _read(self, index: Index) -> Any:
         with self.opened() as array:
-            return array[index]
+            return in_pieces(array, index)
 
 
 class KeptOpen(Reopened):
@@ -84,7 +100,7 @@ class KeptOpen(Reopened):
         return stack.enter_context(self.opened())
 
     def _read(self, index: Index) -> Any:
-        return self._array[index]
+        return in_pieces(self._array, index)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_array"}

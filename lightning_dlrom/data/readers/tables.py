@@ -161,7 +161,7 @@ class Table:
         if parsed is None:
             values = np.full((len(self.rows), len(columns)), np.nan)
         else:
-            values = parsed if columns == list(range(parsed.shape[1])) else parsed[:, columns]
+            values = parsed if columns == list(range(parsed.shape[1])) else parsed.take(columns, axis=1)
         unread = [place for place, column in enumerate(columns) if self.rows.parsed_column(column) is None]
         places, texts = [], []
         for row in range(len(self.rows) if unread else 0):
