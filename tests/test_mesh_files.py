@@ -16,7 +16,7 @@ from lightning_dlrom.data.readers import meshes
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.formats import open_mesh
 from lightning_dlrom.spaces.paraview import write_vtu
-from tests.helpers import cli
+from tests.helpers import ROOT, cli
 from tests.mesh_files import MU, SOLVERS, grid_of, quads, read, smooth, write_pvd
 
 POINTS, CELLS = quads()
@@ -216,6 +216,17 @@ def test_a_saved_surrogate_predicts_onto_the_users_mesh():
         assert written["flux"].shape == (len(cells), 2)
         flat = np.concatenate([written[array].ravel() for array in key.split(",")])
         assert flat == pytest.approx(load(f"{run}/surrogate.pt")(MU[0], check=False).ravel(), rel=1e-5)
+
+
+def test_a_version_3_surrogate_keeps_its_answers_its_mask_and_its_mesh():
+    rom, stored = load(ROOT / "tests/fixtures/v4/masked_mesh.pt"), np.load(ROOT / "tests/fixtures/v4/masked_mesh.npz")
+    found = rom.predict(stored["inputs"])
+    assert found.bound == pytest.approx(stored["bound"], rel=1e-3)
+    assert np.flatnonzero(np.isnan(found.value[0])).tolist() == [6, 7]
+    written = pv.read(write_vtu("p.vtu", found.value[0], rom.output_space)[0])
+    assert np.array_equal(written.points, POINTS)
+    assert np.array_equal(written.cells_dict[pv.CellType.QUAD], CELLS)
+    assert np.allclose(written["T"], stored["value"][0], atol=1e-4, equal_nan=True)
 
 
 @pytest.mark.parametrize(("key", "names"), [("", ["u"]), (":run/T[::1]", ["T"])])
