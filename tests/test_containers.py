@@ -124,6 +124,13 @@ def test_tables_of_points_give_their_fields_names_and_places(key):
         load(MU, f"out:{key}", test_inputs=MU + 1, test_outputs=f"other:{key}")
 
 
+def test_one_coordinate_of_two_places_nothing():
+    Path("out").mkdir()
+    for i, u in enumerate(U):
+        np.savetxt(f"out/{i}.txt", np.c_[VERTICES, u], header="x r T")
+    assert read("out", "").space is None
+
+
 def test_tables_of_nodes_are_put_in_the_order_of_their_ids():
     Path("out").mkdir()
     for i, u in enumerate(U):

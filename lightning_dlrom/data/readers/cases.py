@@ -128,11 +128,17 @@ def _by_points(
         notes += (f"left out {some([names[i] for i in coordinates])}, the same in every case",)
     if len(kept) > MAX_VARIABLES:
         return Source(array[:, :, kept], name, 0, notes=notes)
-    axes = [i for i in coordinates if _COORDINATE.fullmatch(names[i]) and np.ptp(array[0, :, i])]
-    space = on_points(array[0][:, sorted(axes, key=lambda i: names[i].casefold())]) if 0 < len(axes) <= 3 else None
+    space = _space_at({names[i]: array[0, :, i] for i in coordinates})
     variables = {names[i]: Source(array[:, :, i], name, 0, space, key=names[i] if columns else None) for i in kept}
     source = joined(variables, name) if len(kept) > 1 else variables[names[kept[0]]]
     return replace(source, space=space and Space.product(dict.fromkeys(variables, space)), notes=notes, turned=None)
+
+
+def _space_at(columns: dict[str, Array]) -> Space | None:
+    """The space on the points that the columns x, y and z give, if those alone tell the rows apart."""
+    names = sorted(filter(_COORDINATE.fullmatch, columns), key=str.casefold)
+    points = np.array([columns[name] for name in names if np.ptp(columns[name])]).T
+    return on_points(points) if points.size and len(np.unique(points, axis=0)) == len(points) else None
 
 
 def _coordinates(array: Array, columns: list[int]) -> list[int]:
