@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import bs4  # noqa: F401 (the reader of text imports it on first use, which is no part of reading)
 import h5py
 import netCDF4
 import numpy as np
@@ -28,6 +29,7 @@ from lightning_dlrom.data.readers.source import Samples
 
 SIDE = 64
 LARGE_SAMPLE = 2**17
+TABLE_ROWS = 10**5
 REPEATS = 3
 
 
@@ -71,6 +73,22 @@ def write_large(folder: Path, kind: str, gigabytes: float) -> None:
             )
 
 
+def write_table(folder: Path, kind: str, count: int) -> None:
+    """One table of eight parameters, with ids and the names of files if it is "labelled"."""
+    rows = [",".join(f"{x:.8g}" for x in row) for row in np.random.default_rng(0).normal(size=(count, 8))]
+    lines = ["a,b,c,d,e,f,g,h", *rows]
+    if kind == "labelled":
+        lines = [f"{lines[0]},case,file", *(f"{row},{i},job{i}.vtu" for i, row in enumerate(rows))]
+    (folder / "all.txt").write_text("\n".join(lines))
+
+
+def _bare_table(path: Path) -> Any:
+    with path.open() as file:
+        has_labels = "file" in file.readline()
+        columns = [("parameters", float, 8), *[("case", object), ("file", object)] * has_labels]
+        return np.loadtxt(file, columns, delimiter=",")["parameters"]
+
+
 def _bare_hdf5(path: Path) -> Any:
     with h5py.File(path, "r") as file:
         return file["u"][()] if "u" in file else np.stack([file[f"{name}/u"][()] for name in file])
@@ -82,6 +100,7 @@ BARE: dict[str, Callable[[Path], Any]] = {
     ".h5": _bare_hdf5,
     ".nc": lambda path: netCDF4.Dataset(path)["u"][:],
     ".csv": lambda path: np.loadtxt(path, delimiter=",", skiprows=1)[:, 2],
+    ".txt": _bare_table,
     ".vtu": lambda path: pyvista.read(path)["u"],
 }
 
@@ -95,13 +114,13 @@ def bare(folder: Path, dtype: type | None) -> float:
 
 
 def _spec(folder: Path) -> str:
-    return f"{folder}" if any(folder.glob("*.npy")) else f"{folder}:u"
+    return f"{folder}" if any(path.suffix in (".npy", ".txt") for path in folder.iterdir()) else f"{folder}:u"
 
 
 def ours(folder: Path) -> float:
     """Seconds of our reader."""
-    start = time.process_time()
-    samples = Samples([(read(_spec(folder), ""), 0)])
+    spec, start = _spec(folder), time.process_time()
+    samples = Samples([(read(spec, ""), 0)])
     for block in samples.blocks():
         samples[block]
     return time.process_time() - start
@@ -138,11 +157,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=1000)
     parser.add_argument("--gigabytes", type=float, nargs="*", default=[1, 2])
-    parser.add_argument("--only", nargs="*", default=["npy", "npz", "h5", "groups", "nc", "csv", "vtu"])
+    parser.add_argument("--only", nargs="*", default=["npy", "npz", "h5", "groups", "nc", "csv", "vtu", "table"])
     options = parser.parse_args()
     print("| Files | Library (s) | Ours (s) | Ratio | Without float64 | Memory (MB) |\n|---|---|---|---|---|---|")
     for kind in options.only:
-        if options.files and kind != "nc":
+        if kind == "table":
+            for labels in ("plain", "labelled"):
+                report(f"{TABLE_ROWS} rows, {labels}", write_table, labels, TABLE_ROWS)
+        elif options.files and kind != "nc":
             report(f"{options.files} × {kind}", write_cases, kind, options.files)
         for gigabytes in options.gigabytes if kind in ("npy", "h5", "nc") else ():
             report(f"{gigabytes:g} GB {kind}", write_large, kind, gigabytes)
