@@ -109,6 +109,28 @@ def test_tables_of_points_lose_their_coordinates_and_are_put_in_one_order():
     assert "left out x, y" in load(MU, "out").choices["outputs"].reason
 
 
+@pytest.mark.parametrize("key", ["T", "T,p"])
+def test_tables_of_points_give_their_fields_names_and_places(key):
+    order = np.random.default_rng(0).permutation(25)
+    for folder, rows in (("out", order), ("other", order[::-1])):
+        Path(folder).mkdir()
+        for i, u in enumerate(U):
+            save_points(f"{folder}/{i}.csv", {"T": u, "p": -u}, rows)
+    space = load(MU, f"out:{key}", test_inputs=MU + 1, test_outputs=f"out:{key}").outputs.space
+    assert list(space.fields) == key.split(",")
+    assert space.field().grid == (5, 5)
+    assert np.array_equal(VERTICES[order][space.field().dofs[0, 0]], space.field().nodes)
+    with pytest.raises(DLROMError, match="listed in another order"):
+        load(MU, f"out:{key}", test_inputs=MU + 1, test_outputs=f"other:{key}")
+
+
+def test_one_coordinate_of_two_places_nothing():
+    Path("out").mkdir()
+    for i, u in enumerate(U):
+        np.savetxt(f"out/{i}.txt", np.c_[VERTICES, u], header="x r T")
+    assert read("out", "").space is None
+
+
 def test_tables_of_nodes_are_put_in_the_order_of_their_ids():
     Path("out").mkdir()
     for i, u in enumerate(U):
@@ -262,11 +284,23 @@ def test_matlab_structs_struct_arrays_and_cells():
         refused(f"{path}:data", "data/out/u")
 
 
+@pytest.mark.parametrize("name", ["u.h5", "u.nc"])
+def test_single_precision_is_read_in_pieces(name, monkeypatch):
+    monkeypatch.setattr("lightning_dlrom.data.readers.lazy.PIECE", 100)
+    stored = SERIES.astype("f4")
+    with h5py.File(name, "w") as file:
+        file["u"] = stored
+    array = read(f"{name}:u", "").array
+    for index in (np.s_[:], np.s_[1:12:2, 1:], np.s_[3:, :, np.array([0, 7])], np.s_[np.array([2, 5])]):
+        assert np.array_equal(array[index], stored[index])
+
+
 def test_leading_axes_of_length_one_are_passed_over():
     for inputs, outputs in ((MU, U[None]), (MU[None], U[None, None]), (MU, U.T[None])):
         assert np.array_equal(load(inputs, outputs).outputs.rows, U)
     tested = load(MU[:9], U[None, :9], test_inputs=MU[9:], test_outputs=U[None, 9:])
     assert np.array_equal(tested.outputs.rows, U)
+    assert tested.outputs.space.shape == (25,)
     refused(np.stack([U, U]), "pass --data.outputs_axis 1")
 
 

@@ -11,11 +11,12 @@ import pytest
 import pyvista as pv
 
 from lightning_dlrom import ArrayDataModule, load
+from lightning_dlrom.data import readers
 from lightning_dlrom.data.readers import meshes
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.formats import open_mesh
 from lightning_dlrom.spaces.paraview import write_vtu
-from tests.helpers import cli
+from tests.helpers import ROOT, cli
 from tests.mesh_files import MU, SOLVERS, grid_of, quads, read, smooth, write_pvd
 
 POINTS, CELLS = quads()
@@ -123,7 +124,6 @@ def test_other_meshes_and_other_arrays_are_refused():
     finer, finer_cells = quads(5)
     first = grid_of(POINTS, CELLS, T=U[0])
     others = {
-        "points have moved": grid_of(POINTS * [1.001, 1, 1], CELLS, T=U[0]),
         r"u_1.vtu is on another mesh \(36 points": grid_of(finer, finer_cells, T=finer[:, 0]),
         "values of shape": grid_of(POINTS, CELLS, T=POINTS),
         "Name one as FILE:KEY": grid_of(POINTS, CELLS, p=U[0]),
@@ -133,6 +133,21 @@ def test_other_meshes_and_other_arrays_are_refused():
             read(write_pvd("u.pvd", [first, other]))
         with pytest.raises(InputError, match=cause):
             read("u_1.vtu", like=read("u_0.vtu"))
+
+
+@pytest.mark.parametrize("key", ["T", "k"])
+@pytest.mark.parametrize("place", ["u.pvd", "u_*.vtu"])
+def test_points_that_move_keep_their_numbers_but_only_training_may_start_that(place, key):
+    grids = [grid_of(POINTS * [1 + i / 1000, 1, 1], CELLS, T=u) for i, u in enumerate(U)]
+    for grid in grids:
+        grid.cell_data["k"] = grid["T"][CELLS].mean(axis=1)
+    write_pvd("u.pvd", grids)
+    snapshots = ArrayDataModule(MU, f"{place}:{key}", MU + 1, f"{place}:{key}").load()
+    assert np.array_equal(snapshots.outputs.rows, [grid[key] for grid in grids] * 2)
+    assert snapshots.outputs.space.gram.sum() == pytest.approx(1)
+    assert "points move" in snapshots.choices["outputs"].reason
+    with pytest.raises(InputError, match="points have moved"):
+        readers.read(f"u_1.vtu:{key}", "outputs", like=readers.read(f"u_0.vtu:{key}", "outputs"))
 
 
 @pytest.mark.parametrize("storage", ["XML", "HDF", "Binary"])
@@ -203,6 +218,25 @@ def test_a_saved_surrogate_predicts_onto_the_users_mesh():
         assert flat == pytest.approx(load(f"{run}/surrogate.pt")(MU[0], check=False).ravel(), rel=1e-5)
 
 
+def test_a_version_3_surrogate_keeps_its_answers_its_mask_and_its_mesh():
+    rom, stored = load(ROOT / "tests/fixtures/v4/masked_mesh.pt"), np.load(ROOT / "tests/fixtures/v4/masked_mesh.npz")
+    found = rom.predict(stored["inputs"])
+    assert found.bound == pytest.approx(stored["bound"], rel=1e-3)
+    assert np.flatnonzero(np.isnan(found.value[0])).tolist() == [6, 7]
+    written = pv.read(write_vtu("p.vtu", found.value[0], rom.output_space)[0])
+    assert np.array_equal(written.points, POINTS)
+    assert np.array_equal(written.cells_dict[pv.CellType.QUAD], CELLS)
+    assert np.allclose(written["T"], stored["value"][0], atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize(("key", "names"), [("", ["u"]), (":run/T[::1]", ["T"])])
+def test_an_array_beside_a_mesh_is_written_under_its_key(key, names):
+    grid_of(POINTS, CELLS).save("mesh.vtu")
+    np.savez("u.npz", **{"run/T": U})
+    space = ArrayDataModule(MU, f"u.npz{key}", mesh="mesh.vtu").load().outputs.space
+    assert pv.read(write_vtu("p.vtu", U[0], space)[0]).array_names == names
+
+
 def test_a_mesh_beside_files_that_hold_it_changes_nothing():
     path = write_pvd("u.pvd", [grid_of(POINTS, CELLS, T=u, p=-u) for u in U])
     meshio.Mesh(POINTS[::-1], [("quad", len(POINTS) - 1 - CELLS)]).write("mesh.xdmf")
@@ -216,3 +250,15 @@ def test_the_users_arrays_are_written_however_the_fields_were_stated(statement):
     space = ArrayDataModule(MU, f"{path}:T,p", output_fields=statement).load().outputs.space
     written = pv.read(write_vtu("p.vtu", np.r_[U[0], -U[0]], space)[0])
     assert np.array_equal([written["T"], written["p"]], [U[0], -U[0]])
+
+
+def test_a_folder_for_each_case_as_foam_to_vtk_writes_it():
+    for case, time in np.ndindex(3, 2):
+        grid = grid_of(*quads(), p=np.full(25, case + 0.5 * time))
+        Path(f"foam/run{case}/VTK").mkdir(parents=True, exist_ok=True)
+        blocks = pv.MultiBlock({"internal": grid, "wall": grid.extract_feature_edges()})
+        blocks.save(f"foam/run{case}/VTK/run{case}_{100 * time}.vtm")
+    with pytest.raises(InputError, match="holds 2 files") as refusal:
+        readers.read("foam:p", "outputs")
+    suggested = str(refusal.value).split("'")[1]
+    assert readers.read(f"{suggested}:p", "outputs").array[:, 0].tolist() == [0.5, 1.5, 2.5]

@@ -19,6 +19,8 @@ from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.pairing import POSITION
 from lightning_dlrom.data.pairs import read_pairs
+from lightning_dlrom.data.readers import read as read_source
+from lightning_dlrom.data.readers.earlier import read_as_before
 from lightning_dlrom.data.readers.source import Samples, Source, end_axes, listed
 from lightning_dlrom.data.sampling import flat, some_of
 from lightning_dlrom.data.sizes import Sizes
@@ -63,6 +65,8 @@ class ArrayDataModule(SnapshotDataModule):
         check_order: Whether to refuse outputs whose order is plainly not that of `mesh`.
     """
 
+    _was_read_otherwise = True
+
     def __init__(
         self,
         inputs: Any = None,
@@ -100,10 +104,9 @@ class ArrayDataModule(SnapshotDataModule):
                 "Give both --data.inputs and --data.outputs (and both test files, or neither), or "
                 "else --data.snapshots."
             )
-        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_checkpoint_2)
-        # Checkpoints of format 2 were trained on pairs by position.
-        pair_by = POSITION if self._as_checkpoint_2 else self.pair_by
-        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed)
+        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_before)
+        pair_by, reader = (POSITION, read_as_before) if self._as_before else (self.pair_by, read_source)
+        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed, reader)
         masks = self._masks(read.own)
         own, both = ([m.filled(s) for m, s in zip(masks, pair, strict=True)] for pair in (read.own, read.both))
         finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed)
@@ -130,10 +133,9 @@ class ArrayDataModule(SnapshotDataModule):
         )
         output_rows, output_space = masks[1].applied(output_rows, output_space, choices)
         if not self.spaces:
-            # Users see samples in the shape that they gave.
             input_space, output_space = (
-                replace(input_space, shape=own[0].shape),
-                replace(output_space, shape=own[1].shape),
+                replace(input_space, shape=self._shape_for_users(own[0])),
+                replace(output_space, shape=self._shape_for_users(own[1])),
             )
         snapshots = Snapshots(
             Side(input_rows, input_space, splits),
@@ -161,10 +163,15 @@ class ArrayDataModule(SnapshotDataModule):
             return f"the matrix {self.mass if isinstance(self.mass, str | Path) else 'that you gave'}"
         return None if self.mesh is None else f"the mass matrix of {self.mesh}"
 
+    def _shape_for_users(self, samples: Samples) -> tuple[int, ...]:
+        """The shape that the user gave, without the axes of length 1 before the samples' own, as in (1, N, W)."""
+        axis = samples.parts[0][1]
+        is_passed_over = axis < len(samples.shape) and set(samples.shape[:axis]) == {1} and not self._as_before
+        return samples.shape[axis:] if is_passed_over else samples.shape
+
     def _masks(self, own: list[Samples]) -> list[Mask]:
         """The points that hold no value, in the inputs and in the outputs."""
-        # Checkpoints of format 2 took fill values for data, and their sets held no NaN.
-        fill = np.nan if self._as_checkpoint_2 else self.fill_value
+        fill = np.nan if self._as_before else self.fill_value
         none_anywhere = fill is not None and np.isnan(fill)
         return [Mask.of(own[0], False, fill if none_anywhere else None), Mask.of(own[1], True, fill)]
 
@@ -172,9 +179,8 @@ class ArrayDataModule(SnapshotDataModule):
         """The space that the files, the mesh and the shape of a sample give."""
         if samples.parts[0][0].variables:
             return end_to_end(samples, partial(self._space, geometry, is_output=is_output))
-        return geometry.space(
-            samples, samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples), is_output
-        )
+        shape = samples.shape if self._as_checkpoint_2 else geometry.unfolded(samples, not self._as_before)
+        return geometry.space(samples, shape, is_output)
 
     def _with_fields(
         self, role: str, rows: Rows, space: Space, source: Source, measured: Indices, choices: Choices

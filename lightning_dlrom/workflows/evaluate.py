@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.queries import read_queries
+from lightning_dlrom.data.readers.source import listed
 from lightning_dlrom.data.writers import Destination
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.base import SurrogateModule
@@ -110,8 +111,7 @@ def predict(
             batches: Any = run.trainer(devices=1, strategy="auto", logger=False).predict(model, datamodule=data)
             value = np.concatenate(batches)
             value = space.with_masked_as(np.nan, value.reshape(len(value), -1)).reshape(value.shape)
-            destination.write({"value": value}, space)
-            print(destination.path)
+            print(destination.write({"value": value}, space))
 
 
 def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destination) -> None:
@@ -129,12 +129,10 @@ def _predict_file(rom: Surrogate, inputs: str, axis: int | None, out: Destinatio
     if notes and out.path.suffix not in (".npy", ".csv", ".vtu"):
         log.warning("%s", notes[0].message)
     if len(flagged := np.flatnonzero(arrays["flagged"])):
-        listed = ", ".join(map(str, flagged[:10])) + (", …" if len(flagged) > 10 else "")
         log.warning(
             "%d of %d inputs are unlike the training inputs and may be far off: samples %s.",
             len(flagged),
             len(samples),
-            listed,
+            listed(flagged),
         )
-    out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space)
-    print(out.path)
+    print(out.write({name: array[0] if single else array for name, array in arrays.items()}, rom.output_space))

@@ -161,6 +161,7 @@ class _Variable(Lazy):
 
     def __init__(self, variable: Any) -> None:
         self.variable, self.shape, self.dtype = variable, variable.shape, np.dtype(variable.dtype)
+        self.chunks = None if variable.chunking() == "contiguous" else variable.chunking()  # As h5py says it.
 
     def _read(self, index: Index) -> Any:
         return as_array(self.variable[index or ...])
