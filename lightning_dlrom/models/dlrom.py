@@ -201,7 +201,7 @@ class DLROM(SurrogateModule):
             with torch.enable_grad():
                 self._kernel = tuned_again(architecture, snapshots, dtype, self.loss.floor, self.choices)
         kernel = self._kernel if getattr(architecture, "kernel", False) else None
-        trained = PhysicalNetworks.of(self.networks, self.codec)
+        trained = PhysicalNetworks.of(self.networks.fixed(), self.codec)
         self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, self.loss.floor, dtype)
         self.choices.update(choices)
 
@@ -214,7 +214,7 @@ class DLROM(SurrogateModule):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # So a resumed fit, and every rank, ends alike.
             train_briefly(networks, both, plan, self.loss, data.scales(self.loss), steps)
-        return PhysicalNetworks.of(networks.eval(), self.codec)
+        return PhysicalNetworks.of(networks.fixed(), self.codec)
 
     def _correct(self) -> None:
         plan = self.plan if self.loss.trains_reduced_map else replace(self.plan, kernel_features=0)

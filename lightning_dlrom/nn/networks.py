@@ -1,5 +1,6 @@
 """The three networks of a DL-ROM, with the fixed maps around them."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -81,6 +82,15 @@ class Networks(nn.Module):
         # One call of the decoder serves both terms.
         errors = self.squared_norm(self.decoder(codes).flatten(1) - y.flatten(1).repeat(2, 1))
         return errors[: len(y)], errors[len(y) :], mismatch
+
+    def fixed(self) -> "Networks":
+        """A copy in evaluation mode whose weights are buffers, so that no later optimiser or DDP takes them up."""
+        twin = copy.deepcopy(self).eval()
+        for layer in twin.modules():
+            for name, weight in list(layer.named_parameters(recurse=False)):
+                delattr(layer, name)
+                layer.register_buffer(name, weight.detach())
+        return twin
 
     def _codes(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """φ(x) and Ψ′(y) end to end, and the mismatch |Ψ′(y) − φ(x)|²."""

@@ -1,6 +1,7 @@
 """Runs the first stage of a fit when a Trainer starts, if the user has not run it before."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from lightning_dlrom.data.loaders import BatchesDataModule, LoaderDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage.frozen import freeze, thaw
-from lightning_dlrom.training.limits import NO_TRIALS, Limits, timer_of
+from lightning_dlrom.training.limits import LIGHTNINGS_EPOCHS, NO_TRIALS, Limits, timer_of
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Preparation(Callback):
         sources, data = _sources(trainer), trainer.datamodule  # type: ignore[attr-defined]
         own_loaders = not isinstance(sources[0].instance, SnapshotDataModule)
         data = _read(trainer, *(_loader(each.instance, each.name) for each in sources)) if own_loaders else data
-        is_first = trainer.is_global_zero and not trainer.ckpt_path
+        is_first = trainer.is_global_zero and not _is_resuming()
         pl_module.build(data, trainer.precision, Limits.of(trainer) if is_first else NO_TRIALS)
         self._data = data
         _follow_plan(trainer, pl_module)
@@ -49,10 +50,21 @@ class Preparation(Callback):
             _follow_first_rank(trainer, pl_module)
             # The bases are large and fixed: share them once, where DDP would send them at every step.
             pl_module.codec = thaw(trainer.strategy.broadcast(freeze(pl_module.codec)), pl_module.own_classes())
+        self._suit(trainer, pl_module)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        # The checkpoint's networks and plan have replaced those of `setup`, and may be of another family.
+        if trainer.state.fn == "fit":
+            _follow_plan(trainer, pl_module)
+            self._suit(trainer, pl_module)
+
+    def _suit(self, trainer: Trainer, pl_module: Any) -> None:
+        """Suit DDP and the loaders to the networks, before `configure_optimizers` asks for the length of an epoch."""
+        data, sources = self._data, _sources(trainer)
+        if trainer.world_size > 1:
             pl_module._ddp_params_and_buffers_to_ignore = [name for name, _ in pl_module.codec.named_buffers("codec")]
-        # Set before `configure_optimizers`, which may ask the Trainer for the length of an epoch.
         data.default_batch_size = pl_module.plan.batch_size
-        if own_loaders:
+        if sources[0].instance is not data:
             sources[0].instance, sources[1].instance = data.train_dataloader(), data.val_dataloader()
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -84,15 +96,24 @@ class Preparation(Callback):
             announce(pl_module.choices)
 
 
+def _is_resuming() -> bool:
+    """Whether the fit was given a checkpoint. Lightning sets `Trainer.ckpt_path` only after `setup`."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_code is Trainer._run.__code__ and frame.f_locals["ckpt_path"] for frame in frames)
+
+
 def _follow_plan(trainer: Trainer, model: Any) -> None:
     """Count the trials in `max_time`, and end early where further steps would not help or were not asked for."""
     if (timer := timer_of(trainer)) is not None and model.trial_seconds:
         timer.load_state_dict({"time_elapsed": {"train": model.trial_seconds}})
     model.trial_seconds, limits = 0.0, Limits.of(trainer)
     # Lightning's own 1000 epochs would take half an hour in the small batches that trials may choose.
-    is_unlimited = "trials" in model.choices and limits == Limits()
-    if not limits.counts_steps and (is_unlimited or not model.plan.trains):
+    is_unlimited = trainer.max_epochs == LIGHTNINGS_EPOCHS and limits == Limits()
+    is_searched = "trials" in model.choices or model.plan.narrows
+    if (is_unlimited and is_searched) or not (limits.counts_steps or model.plan.trains):
         trainer.fit_loop.epoch_loop.max_steps = model.steps or model.plan.steps
+        if not model.steps:
+            model.choices["steps"] = Choice(model.plan.steps, model.plan.reason, "--model.steps")
 
 
 def _follow_first_rank(trainer: Trainer, model: Any) -> None:
