@@ -118,9 +118,9 @@ def revived(value: Any) -> Any:
 def _dataclass(name: str) -> type:
     home, _, path = name.rpartition(":")
     if not home:
-        from lightning_dlrom.models import compressed, dense, invertible, local, loss, operator, paper, pointwise
+        from lightning_dlrom.models import compressed, invertible, local, loss, paper, search
 
-        modules = compressed, dense, invertible, local, loss, operator, paper, pointwise
+        modules = compressed, invertible, local, loss, paper, search  # The last imports every family.
         found = next((vars(m)[short] for m in modules if (short := name.removeprefix(_LIBRARY)) in vars(m)), None)
     else:
         found = sys.modules.get(home)
