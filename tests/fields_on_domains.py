@@ -69,9 +69,16 @@ def of_two_fields(count):
 
 
 def of_trajectories(count):
-    mu, times = random_fields(count, 32), np.arange(1.0, 4.0)
+    mu, times = random_fields(count, 32), np.arange(1.0, 5.0)
     u = np.stack([np.roll(np.tanh(mu), int(time), axis=1) for time in times], axis=1)
     return on(Space.grid(32), Space.grid(32).over(times), mu, u)
+
+
+def of_driven_waves(count):
+    """Trajectories from two parameters and no initial field."""
+    mu, x, times = np.random.default_rng(0).uniform(size=(count, 2)), np.linspace(0, 3, 32), np.arange(1.0, 5.0)
+    u = (1 + mu[:, :1, None]) * np.sin(x - 0.3 * mu[:, 1:, None] * times[:, None])
+    return on(Space.parameters(["height", "speed"]), Space.grid(32).over(times), mu, u)
 
 
 def with_a_hole(count):
@@ -95,6 +102,7 @@ SETS = {
     "vectors": of_vectors,
     "two fields": of_two_fields,
     "trajectories": of_trajectories,
+    "driven": of_driven_waves,
     "hole": with_a_hole,
     "front": of_a_front,
 }

@@ -1,5 +1,6 @@
 """Every kind of model under the rules of a GPU, and a plain Trainer on Apple silicon."""
 
+import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer
@@ -16,8 +17,8 @@ from tests.pretend_gpu import GPU, pretend_gpu, strategy
 U = bumps(80, 16)[1]
 
 
-def data():
-    return ArrayDataModule(U, U + 0.1 * U**2)
+def data(frames=False):
+    return ArrayDataModule(U, np.stack([U + k * U**2 for k in (0.1, 0.2, 0.3)], axis=1) if frames else U + 0.1 * U**2)
 
 
 class Extended(DLROM):
@@ -59,7 +60,7 @@ def test_the_stand_in_keeps_torch_s_rules():
 def test_each_model_trains_resumes_tests_and_answers_on_a_gpu(kind):
     def results(**options):
         torch.manual_seed(0)
-        snapshots, limits = data(), {**QUIET, "num_sanity_val_steps": 0}
+        snapshots, limits = data("stepper" in kind), {**QUIET, "num_sanity_val_steps": 0}
         first = Trainer(max_steps=2, **limits, **{key: make() for key, make in options.items()})
         first.fit(MODELS[kind](), snapshots)
         first.save_checkpoint("last.ckpt")

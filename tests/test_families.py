@@ -11,12 +11,21 @@ from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.models.pointwise import Pointwise
+from lightning_dlrom.models.stepper import Stepper
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate.export import export, export_dtype
 from tests.fields_on_domains import SETS, triangles
 from tests.helpers import trained
 
-FAMILIES = {"dense": Dense(), "operator": Operator(16, 2, 16), "pointwise": Pointwise(16, 2)}
+FAMILIES = {
+    "dense": Dense(),
+    "operator": Operator(16, 2, 16),
+    "pointwise": Pointwise(16, 2),
+    "stepper": Stepper(16, 2, 16),
+}
+PAIRS = [
+    (family, name) for family in FAMILIES for name in SETS if family != "stepper" or name in ("trajectories", "driven")
+]
 
 
 def fitted(family, data, n="auto", steps=10):
@@ -37,8 +46,7 @@ def assert_alike(found, expected, space):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3 * np.nanstd(theirs))
 
 
-@pytest.mark.parametrize("name", SETS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "name"), PAIRS)
 def test_it_trains_and_every_file_gives_its_answers(family, name):
     data = SETS[name](40)
     model, mu, space = fitted(family, data), some_inputs(data), data.load().outputs.space
@@ -57,6 +65,7 @@ def test_it_trains_and_every_file_gives_its_answers(family, name):
     [
         *(("operator", name) for name in ("box", "vectors", "two fields", "trajectories", "hole")),
         ("pointwise", "front"),
+        ("stepper", "trajectories"),
     ],
 )
 def test_it_learns_a_map_that_suits_it(family, name):
@@ -73,7 +82,8 @@ def test_it_learns_a_map_that_suits_it(family, name):
         ("operator", "hole", 6),
         ("operator", "two fields", "auto"),
         ("pointwise", "front", "auto"),
-        ("pointwise", "trajectories", 6),
+        ("stepper", "trajectories", 6),
+        ("stepper", "driven", "auto"),
     ],
 )
 def test_its_exports_give_its_answers(family, name, n, tmp_path):
@@ -111,6 +121,11 @@ def test_solutions_without_positions_are_refused_with_a_remedy(family):
     mu = np.random.default_rng(0).normal(size=(40, 3))
     with pytest.raises(InputError, match="another family"):
         fitted(family, ArrayDataModule(mu, np.sin(mu @ np.ones((3, 5)))))
+
+
+def test_a_stepper_refuses_solutions_without_times():
+    with pytest.raises(InputError, match="needs trajectories"):
+        fitted("stepper", SETS["mesh"](40))
 
 
 @pytest.mark.parametrize("make", [lambda: Operator(depth=0), lambda: Operator(patches=3), lambda: Pointwise(0)])
