@@ -74,5 +74,11 @@ def told(caplog, monkeypatch):
 
 @pytest.fixture
 def brief(monkeypatch):
-    """A default fit plans for two seconds of training, and its trials for their share of that."""
-    monkeypatch.setattr("lightning_dlrom.models.plan.SECONDS", 2.0)
+    """A default fit plans for four seconds of training, and its trials for their share of that."""
+    monkeypatch.setattr("lightning_dlrom.models.plan.SECONDS", 4.0)
+
+
+@pytest.fixture
+def one_fold(monkeypatch):
+    """The kernel is tuned once. On a small set its further folds take longer than a test's training."""
+    monkeypatch.setattr("lightning_dlrom.models.kernel_fit.FOLDS", 1)

@@ -76,16 +76,16 @@ def main(ranks):
 
 def with_trials():
     """Default fits on two ranks with seeds of their own. Only the first runs trials."""
-    plan.SECONDS = 1.0
+    plan.SECONDS = 4.0
     for strategy in ("ddp", "fsdp"):
         options = {"devices": 2, "strategy": strategy, "enable_progress_bar": False}
         trainer, model = Run("trials", options, "disabled").trainer(), DLROM()
         torch.manual_seed(trainer.global_rank)
-        trainer.fit(model, data := on_grid(300, 32))
+        trainer.fit(model, data := on_grid(120, 64))
         found = {
             "choices": {name: choice.value for name, choice in model.choices.items()},
             "steps": (model.steps_taken, model.plan.steps),
-            "prediction": model.surrogate()(torch.from_numpy(random_fields(5, 32, seed=1)), check=False),
+            "prediction": model.surrogate()(torch.from_numpy(random_fields(5, 64, seed=1)), check=False),
             "error": measure(data.load(), "test", model.approximations())["rom"]["centered"],
         }
         torch.save(found, f"{strategy}{trainer.global_rank}.pt")

@@ -11,14 +11,21 @@ from lightning_dlrom.models.compressed import PODNN, Compressed
 from lightning_dlrom.models.local import LocalMap
 from lightning_dlrom.models.paper import PaperNetworks
 from lightning_dlrom.models.search import FAMILIES
+from lightning_dlrom.spaces import Space
 from tests.helpers import QUIET, bumps
 from tests.pretend_gpu import GPU, pretend_gpu, strategy
 
 U = bumps(80, 16)[1]
 
 
-def data(frames=False):
-    return ArrayDataModule(U, np.stack([U + k * U**2 for k in (0.1, 0.2, 0.3)], axis=1) if frames else U + 0.1 * U**2)
+def data():
+    return ArrayDataModule(U, U + 0.1 * U**2)
+
+
+def trajectories():
+    times = np.array([0.1, 0.2, 0.3])
+    u = np.stack([U + time * U**2 for time in times], axis=1)
+    return ArrayDataModule(U, u, spaces=[Space.grid(16), Space.grid(16).over(times)])
 
 
 class Extended(DLROM):
@@ -57,10 +64,10 @@ def test_the_stand_in_keeps_torch_s_rules():
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_each_model_trains_resumes_tests_and_answers_on_a_gpu(kind):
+def test_each_model_trains_resumes_tests_and_answers_on_a_gpu(kind, one_fold):
     def results(**options):
         torch.manual_seed(0)
-        snapshots, limits = data("stepper" in kind), {**QUIET, "num_sanity_val_steps": 0}
+        snapshots, limits = trajectories() if "stepper" in kind else data(), {**QUIET, "num_sanity_val_steps": 0}
         first = Trainer(max_steps=2, **limits, **{key: make() for key, make in options.items()})
         first.fit(MODELS[kind](), snapshots)
         first.save_checkpoint("last.ckpt")

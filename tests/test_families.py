@@ -17,6 +17,8 @@ from lightning_dlrom.surrogate.export import export, export_dtype
 from tests.fields_on_domains import SETS, triangles
 from tests.helpers import trained
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 FAMILIES = {
     "dense": Dense(),
     "operator": Operator(16, 2, 16),

@@ -23,7 +23,7 @@ from recipes.darcy import Darcy
 from tests.helpers import SMALL_DARCY, bump_data, cli, command, darcy_cli, darcy_data, finish, read_json, start
 from tests.test_generation import COUNTING, chunks
 
-FIT = f"-m recipes.darcy fit {SMALL_DARCY} --model.latent_dim 4 --trainer.max_epochs 300 --wandb disabled --run_dir"
+FIT = f"-m recipes.darcy fit {SMALL_DARCY} --model.latent_dim 4 --trainer.max_steps 1500 --wandb disabled --run_dir"
 SLURM = {
     "SLURM_JOB_ID": "7",
     "SLURM_JOB_NAME": "fit",
@@ -65,7 +65,7 @@ def test_a_stopped_run_resumes_to_the_uninterrupted_result(capsys):
         assert Path("run/checkpoints/last.ckpt").exists()
         assert not Path("run/surrogate.pt").exists()
     with pytest.raises(SystemExit):
-        darcy_cli("fit", "--model.latent_dim 5 --trainer.max_epochs 300 --run_dir run")
+        darcy_cli("fit", "--model.latent_dim 5 --trainer.max_steps 1500 --run_dir run")
     assert "other options (model.latent_dim)" in capsys.readouterr().err
     assert "Resuming" in command(f"{FIT} run", env={**SLURM, "SLURM_RESTART_COUNT": "1"}).stderr
     finish(whole)

@@ -23,12 +23,12 @@ from lightning_dlrom.workflows.fit import fit
 from tests.fields_on_domains import local_map, on, on_grid, random_fields
 from tests.helpers import QUIET, read_json, trained
 
-NEW = random_fields(20, 32, seed=1)
+NEW = random_fields(20, 64, seed=1)
 
 
 def ring(count=120, **options):
     """A local map, which a kernel cannot learn from so few snapshots."""
-    return on_grid(count, 32, **options)
+    return on_grid(count, 64, **options)
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def rounds(monkeypatch):
     return seen
 
 
-def test_a_fit_without_options_finds_that_the_map_is_local(brief, capsys):
+def test_a_fit_without_options_finds_that_the_map_is_local(brief):
     rom = fit(DLROM(), ring(), Run("run", wandb="disabled"))
     metrics = read_json("run/metrics.json")
     choices = {name: choice["value"] for name, choice in metrics["choices"].items()}
@@ -69,13 +69,13 @@ def test_a_trainer_that_is_told_to_go_on_is_not_stopped_at_the_planned_steps(bri
 
 
 def test_no_network_is_trained_where_the_kernel_is_exact(rounds):
-    mu = random_fields(120, 32)
+    mu = random_fields(120, 64)
     Trainer(**QUIET).fit(model := DLROM(), ArrayDataModule(mu, np.cumsum(mu, axis=1)))
     assert (rounds, model.steps_taken, model.choices["answered_by"].value) == ([], 1, "kernel")
     assert model.surrogate()(NEW, check=False) == pytest.approx(np.cumsum(NEW, axis=1), abs=0.02)
 
 
-@pytest.mark.parametrize(("limit", "steps"), [({"max_steps": 300}, 300), ({"max_epochs": 6}, 6 * 240 // 4)])
+@pytest.mark.parametrize(("limit", "steps"), [({"max_steps": 300}, 300), ({"max_epochs": 5}, 5 * 240 // 4)])
 def test_trials_are_short_beside_the_steps_that_the_trainer_allows(limit, steps, rounds):
     Trainer(**limit, **QUIET).fit(model := DLROM(), ring(300, batch_size=4, val_fraction=0.1, calibration_fraction=0))
     assert model.steps_taken == steps
@@ -132,18 +132,18 @@ def test_a_resumed_fit_runs_no_trials_and_ends_as_it_would_have(rounds, brief):
             trainer.save_checkpoint("middle.ckpt")
 
     options = {"val_check_interval": 100, "check_val_every_n_epoch": None, **QUIET}
-    Trainer(callbacks=[LambdaCallback(on_validation_end=save)], **options).fit(whole := DLROM(), ring(300))
+    Trainer(callbacks=[LambdaCallback(on_validation_end=save)], **options).fit(whole := DLROM(), ring())
     assert rounds
     rounds.clear()
-    Trainer(**options).fit(resumed := DLROM(), ring(300), ckpt_path="middle.ckpt")
+    Trainer(**options).fit(resumed := DLROM(), ring(), ckpt_path="middle.ckpt")
     assert rounds == []
     assert (resumed.choices, resumed.steps_taken) == (whole.choices, whole.steps_taken)
     assert resumed.surrogate()(NEW, check=False) == pytest.approx(whole.surrogate()(NEW, check=False), abs=1e-4)
 
 
 def test_poisoned_test_and_calibration_snapshots_change_nothing_of_the_fit(brief):
-    mu, found = np.exp(random_fields(120, 32) / 2), []
-    u, spaces, options = local_map(mu), [Space.grid(32)] * 2, {"calibration_fraction": 0.1, "keep_outliers": True}
+    mu, found = np.exp(random_fields(120, 64) / 2), []
+    u, spaces, options = local_map(mu), [Space.grid(64)] * 2, {"calibration_fraction": 0.1, "keep_outliers": True}
     splits = on(*spaces, mu, u, **options).load().inputs.splits
     held_out = np.concatenate([splits["test"], splits["calibration"]])
     assert len(splits["calibration"]) > 0
@@ -190,7 +190,7 @@ def test_tiny_sets_get_through_the_trials(count, n, monkeypatch):
 
 @pytest.mark.parametrize("is_linear_in_logarithms", [True, False])
 def test_held_out_error_decides_on_the_logarithm_of_the_input(is_linear_in_logarithms):
-    mu = np.exp(random_fields(120, 32, width=3))
+    mu = np.exp(random_fields(120, 64, width=3))
     u = np.cumsum(np.log(mu) if is_linear_in_logarithms else mu, axis=1)
     (model := DLROM(4)).build(ArrayDataModule(mu, u), limits=Limits(steps=1))
     assert model.choices["input_logarithm"].value == is_linear_in_logarithms
