@@ -25,7 +25,8 @@ from lightning_dlrom.spaces import Array
 
 # These were set on the development half of the benchmark suite.
 PATCHES = {1: 64, 2: 256, 3: 512}  # by dimension
-PATCHES_IN_BATCH, SMALLEST_BATCH = 768, 2
+# Patches times blocks in a batch. A deep network, which starts slowly, then gets as many steps as a shallow one.
+BATCH_WORK, SMALLEST_BATCH = 6144, 2
 LEARNING_RATE, BETAS = 1.5e-2, (0.9, 0.95)
 SHARED_FEATURES = 32  # the most modes of an input that does not lie in the domain
 POSITION_CHANNELS = 4  # the most channels whose mean and spread tell patches apart
@@ -70,7 +71,8 @@ class Operator(Family):
             return []
         if not domain.inputs:
             return [cls()]
-        return [cls(freedom=1.0), cls(width=32, depth=8, freedom=0.0)]
+        # The shallow one suited large sets of elliptic problems, and the deep one small sets and evolution in time.
+        return [cls(depth=3, freedom=1.0), cls(depth=6)]
 
     def build(self, task: Task) -> ReducedMap:
         layout = Layout.of(task, self.patches)
@@ -92,7 +94,7 @@ class Operator(Family):
 
     def plan(self, task: Task, layout: "Layout") -> Plan:
         """How to train those blocks."""
-        batch = max(SMALLEST_BATCH, round(PATCHES_IN_BATCH / layout.count))
+        batch = max(SMALLEST_BATCH, round(BATCH_WORK / (self.depth * layout.count)))
         of_patch = PATCH_SECONDS * self._width(layout.domain) ** 2 * (1 if layout.domain.grid else MESH_FACTOR)
         step_seconds = self.depth * (BLOCK_SECONDS + of_patch * batch * layout.count)
         return Plan(
