@@ -128,7 +128,8 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
         return []
 
     def configure_optimizers(self) -> Any:
-        parameters, plan = [p for p in self.parameters() if p.requires_grad], self.plan
+        parameters: list[Tensor] = [p for p in self.parameters() if p.requires_grad]
+        plan = self.plan
         if self.make_optimizer is not None:
             optimizer, warm_up = self.make_optimizer(parameters), 1
         else:

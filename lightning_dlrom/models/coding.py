@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from lightning_dlrom.models.patches import Stencils
@@ -38,7 +39,7 @@ class _Part:
     """
 
     dofs: Indices
-    real: Array
+    real: NDArray[np.bool_]
     orthonormal: Array
     duals: Array
     roots: Array
@@ -79,7 +80,7 @@ class Coding:
         kept = values > DEGENERATE * values[:, -1:]
         roots = np.sqrt(np.where(kept, values, 1.0))
         root, inverse = ((vectors * (kept * scales)[:, None]) @ vectors.mT for scales in (roots, 1 / roots))
-        real = shapes.numbers.any(axis=2)
+        real = np.asarray(shapes.numbers.any(axis=2))
         return _Part(dofs[:, shapes.members], real, shapes.numbers @ inverse, weighted @ inverse, root)
 
     @property

@@ -137,7 +137,8 @@ def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tup
     if any(dofs.shape[1:] != first.shape[1:] for dofs in wanted.values()):
         return inputs, outputs
 
-    axes, placed = tuple(range(1, first.ndim)), {}
+    axes = tuple(range(1, first.ndim))
+    placed: dict[str, Field] = {}
     for name, dofs in given.items():
         pairs = _matching_axes(dofs, first, axes if placed else None)
         if pairs:

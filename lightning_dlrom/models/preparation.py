@@ -122,7 +122,7 @@ class EncodedSet:
             x = codec.from_input(torch.from_numpy(mu).to(device)).cpu()
             y = codec.from_solution(torch.from_numpy(u).to(device)).cpu()
         norm, deviation = (outputs.space.norm(v * self.weights) for v in (u, u - outputs.mean))
-        outside = np.zeros(len(u))
+        outside: Array = np.zeros(len(u))
         if codec.offset is not None:
             # By Pythagoras, what the basis misses is a constant of each sample.
             whole = deviation if codec.offset.any() else norm

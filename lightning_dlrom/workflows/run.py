@@ -135,7 +135,7 @@ class Run:
 def _validation_interval(model: SurrogateModule | None) -> int:
     if model is None or model.steps or not ("trials" in model.choices or model.plan.narrows):
         return VALIDATE_EVERY
-    affordable = model.plan.affordable_answers // model.snapshots.count("val")
+    affordable = model.plan.affordable_answers // model.encoded.snapshots.count("val")
     validations = min(MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, affordable))
     return VALIDATE_EVERY * max(1, model.plan.steps // (VALIDATE_EVERY * validations))
 
