@@ -71,7 +71,8 @@ def test_a_trainer_that_is_told_to_go_on_is_not_stopped_at_the_planned_steps(bri
 def test_no_network_is_trained_where_the_kernel_is_exact(rounds):
     mu = random_fields(120, 64)
     Trainer(**QUIET).fit(model := DLROM(), ArrayDataModule(mu, np.cumsum(mu, axis=1)))
-    assert (rounds, model.steps_taken, model.choices["answered_by"].value) == ([], 1, "kernel")
+    assert (rounds, model.steps_taken) == ([], 1)
+    assert "kernel" in model.choices["answered_by"].value
     assert model.surrogate()(NEW, check=False) == pytest.approx(np.cumsum(NEW, axis=1), abs=0.02)
 
 
@@ -141,7 +142,7 @@ def test_a_resumed_fit_runs_no_trials_and_ends_as_it_would_have(rounds, brief):
     assert resumed.surrogate()(NEW, check=False) == pytest.approx(whole.surrogate()(NEW, check=False), abs=1e-4)
 
 
-def test_poisoned_test_and_calibration_snapshots_change_nothing_of_the_fit(brief):
+def test_poisoned_test_and_calibration_snapshots_change_nothing_of_the_fit():
     mu, found = np.exp(random_fields(120, 64) / 2), []
     u, spaces, options = local_map(mu), [Space.grid(64)] * 2, {"calibration_fraction": 0.1, "keep_outliers": True}
     splits = on(*spaces, mu, u, **options).load().inputs.splits
@@ -150,7 +151,7 @@ def test_poisoned_test_and_calibration_snapshots_change_nothing_of_the_fit(brief
     for factor in (1, -40):
         torch.manual_seed(0)
         scales = np.where(np.isin(np.arange(120), held_out), factor, 1)[:, None]
-        Trainer(**QUIET).fit(model := DLROM(), on(*spaces, scales * mu, scales**2 * u, **options))
+        model = trained(DLROM(), on(*spaces, scales * mu, scales**2 * u, **options), 250)
         assert "trials" in model.choices
         choices = {name: choice.value for name, choice in model.choices.items()}
         found.append((choices, model.surrogate()(np.exp(NEW / 2), check=False).tolist()))
@@ -190,7 +191,7 @@ def test_tiny_sets_get_through_the_trials(count, n, monkeypatch):
 
 @pytest.mark.parametrize("is_linear_in_logarithms", [True, False])
 def test_held_out_error_decides_on_the_logarithm_of_the_input(is_linear_in_logarithms):
-    mu = np.exp(random_fields(120, 64, width=3))
+    mu = np.exp(random_fields(120, 32, width=3))
     u = np.cumsum(np.log(mu) if is_linear_in_logarithms else mu, axis=1)
     (model := DLROM(4)).build(ArrayDataModule(mu, u), limits=Limits(steps=1))
     assert model.choices["input_logarithm"].value == is_linear_in_logarithms

@@ -200,7 +200,7 @@ def test_compare_keeps_the_best_on_validation():
 
 
 def test_compare_ranks_the_dl_rom_first_where_the_map_is_local():
-    mu = gaussian_filter1d(np.random.default_rng(0).normal(size=(80, 48)), 2)
+    mu = gaussian_filter1d(np.random.default_rng(0).normal(size=(160, 48)), 2)
     np.savez("a.npz", mu, np.sin(8 * mu))
     cli("compare --run_dir run --data.inputs a.npz:arr_0 --data.outputs a.npz:arr_1 --trainer.max_steps 300")
     metrics = read_json("run/metrics.json")

@@ -42,10 +42,12 @@ class Preparation(Callback):
         sources, data = _sources(trainer), trainer.datamodule  # type: ignore[attr-defined]
         own_loaders = not isinstance(sources[0].instance, SnapshotDataModule)
         data = _read(trainer, *(_loader(each.instance, each.name) for each in sources)) if own_loaders else data
-        is_first = trainer.is_global_zero and not _is_resuming()
+        is_resuming = _is_resuming()
+        is_first = trainer.is_global_zero and not is_resuming
         pl_module.build(data, trainer.precision, Limits.of(trainer) if is_first else NO_TRIALS)
         self._data = data
-        _follow_plan(trainer, pl_module)
+        if not is_resuming:
+            _follow_plan(trainer, pl_module)
         if trainer.world_size > 1:
             _follow_first_rank(trainer, pl_module)
             # The bases are large and fixed: share them once, where DDP would send them at every step.
