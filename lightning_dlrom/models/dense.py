@@ -18,7 +18,7 @@ DECAY_IF_SCARCE = 0.1
 # Below this many weights, a second thread was timed to gain nothing.
 SMALL_NETWORKS = 80_000
 # The seconds that a training step takes on two cores: at least, and for each weight.
-LEAST_SECONDS, WEIGHT_SECONDS = 1.2e-3, 3e-8
+LEAST_SECONDS, WEIGHT_SECONDS = 1.8e-3, 4.5e-8
 
 
 @dataclass

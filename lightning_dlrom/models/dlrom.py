@@ -202,8 +202,7 @@ class DLROM(SurrogateModule):
                 self._kernel = tuned_again(architecture, snapshots, dtype, self.loss.floor, self.choices)
         kernel = self._kernel if getattr(architecture, "kernel", False) else None
         trained = PhysicalNetworks.of(self.networks.fixed(), self.codec)
-        floor, answers = self.loss.floor, self.plan.affordable_answers
-        self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, floor, dtype, answers)
+        self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, self.loss.floor, dtype, self.plan)
         self.choices.update(choices)
 
     def _refined(self) -> PhysicalNetworks:

@@ -13,6 +13,8 @@ from lightning_dlrom.spaces import Array, Indices
 
 # A fold holds out at most this share of the cases, so that what is fitted on the rest is like the final fit.
 FOLD_SHARE = 1 / 8
+# A dearer candidate replaces a plainer one only if it leaves at most this share of the error, which chance does not.
+CLEAR_GAIN = 0.9
 
 
 def folds(snapshots: Snapshots, cases_wanted: int, most: int) -> list[Indices]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.assessment.coordinates import some_rows
-from lightning_dlrom.models.features import input_transform, stacked
+from lightning_dlrom.models.features import applied, input_transform, stacked
 from lightning_dlrom.models.held_out import folds, score, sizes
 from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE, MOST_STEPS, by_gradients, by_likelihood, isotropic
 from lightning_dlrom.models.regression import BILINEAR, Kernel
@@ -69,6 +69,11 @@ class KernelFit:
             return kernel.fit(x, targets)
         states = level_chart(y, self.amplitude)(y)[:, :STATES]
         return kernel.fit_bilinear(kernel.fit(x, states), x, states, targets)
+
+    def shares(self, snapshots: Snapshots) -> Tensor:
+        """The share of each training snapshot in the plain regression's answer to each validation input."""
+        x = applied(self.to_features, snapshots.inputs, "train", augmented=True)
+        return self.kernels[0].shares(x, applied(self.to_features, snapshots.inputs, "val"))
 
 
 def level_chart(y: Tensor, amplitude: bool) -> Chart:

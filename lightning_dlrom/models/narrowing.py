@@ -15,6 +15,7 @@ from lightning_dlrom.models.features import stacked
 from lightning_dlrom.models.finishing import CENTRES, SHARES
 from lightning_dlrom.models.held_out import network_errors, score, sizes
 from lightning_dlrom.models.kernel_fit import KernelFit
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.spanning import Span, wide_enough
 from lightning_dlrom.nn.dense import Chart, InverseChart
 from lightning_dlrom.nn.kernels import Corrected, KernelSum
@@ -28,8 +29,8 @@ from lightning_dlrom.spaces import Array
 NEAR_LEAST, UNNOTICED = 1.02, 0.14
 # Network and kernel together cost more in a query than either, so they must leave at most this share of its error.
 BLEND_WORTHWHILE = 0.95
-# A network whose error is this many times the kernel's is not tried in a blend.
-HOPELESS = 10.0
+# Where neither is far behind, a blend may leave as little as this share of the better one's error.
+BLEND_GAIN = 0.1
 # A blend needs the network's answer to each snapshot. If those are dear, it is not tried for a network that leaves
 # less than this share of the kernel's error.
 FAR_BEHIND = 0.25
@@ -138,7 +139,7 @@ def narrowed(
     refined: Callable[[], PhysicalNetworks],
     floor: float,
     dtype: torch.dtype,
-    answers: int,
+    plan: Plan,
 ) -> tuple[Narrowed, Choices]:
     """Choose the blend and n on validation, and then let the validation split join the training split.
 
@@ -149,19 +150,21 @@ def narrowed(
         refined: Gives the networks after a further training on both splits.
         floor: Of the loss.
         dtype: Of the networks.
-        answers: How many answers of the networks each step can afford.
+        plan: Says whether they were trained, and what their answers cost.
 
     Returns:
         The networks before and after the validation split has joined, and the choices made.
     """
     alone = score(*network_errors(trained.chain(), snapshots, snapshots.outputs), floor)
     of_kernel = np.inf if kernel is None else kernel.score(floor, 1)
-    network = trained.chain() if alone <= HOPELESS * of_kernel else None
-    if alone < FAR_BEHIND * of_kernel and snapshots.count("train") > answers:
+    network = trained.chain() if plan.trains or kernel is None else None
+    is_far_ahead, answers = alone < FAR_BEHIND * of_kernel, plan.affordable_answers
+    if is_far_ahead and snapshots.count("train") > answers:
         kernel = None
     amplitude = kernel is not None and kernel.amplitude
-    centred, lost = is_best_centred(snapshots.outputs, amplitude), UNNOTICED * min(alone, of_kernel)
-    span = wide_enough(snapshots, centred, lost, network if alone < of_kernel else None, answers)
+    within_reach = min(alone, of_kernel) * (1.0 if is_far_ahead or network is None else BLEND_GAIN)
+    centred = is_best_centred(snapshots.outputs, amplitude)
+    span = wide_enough(snapshots, centred, UNNOTICED * within_reach, network, answers)
     regression = _Regression(*_centres(snapshots, "train"), span.basis, kernel, amplitude, network)
 
     blends = [_Blend(share, True) for share in (SHARES if network else SHARES[:1])] if kernel else []

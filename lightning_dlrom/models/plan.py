@@ -12,7 +12,7 @@ from lightning_dlrom.training.soap import SOAP
 
 # The main training takes about so long on two cores from so many samples on, which keeps a whole fit to a minute.
 # A smaller set is learnt sooner; the seconds fall as this power of its size.
-SECONDS, LARGE_SET, SIZE_POWER = 34.0, 900, 0.25
+SECONDS, LARGE_SET, SIZE_POWER = 32.0, 900, 0.15
 # A sample's answer takes about this share of the time that it takes in a training step.
 QUERY_SHARE = 0.25
 # The answers for all validations should take at most so long, and so should those for each step of finishing.

@@ -69,6 +69,12 @@ class Kernel:
         weights = torch.cholesky_solve(targets, cholesky(matrix, self.ridge))
         return layer(guess, x, scaled, weights, self.linear * x.T @ weights)
 
+    def shares(self, x: Tensor, queries: Tensor) -> Tensor:
+        """The matrix S for which S t is the regression of any targets t at some queries, taken about their mean."""
+        matrix, count = self.matrix(torch.cat([x, queries])), len(x)
+        shares = torch.cholesky_solve(matrix[:count, count:], cholesky(matrix[:count, :count], self.ridge)).T
+        return shares + (1 - shares.sum(dim=1, keepdim=True)) / count
+
     def left_out_residuals(self, x: Tensor, targets: Tensor) -> Tensor:
         """What the regression on all other rows misses at each row: (K⁻¹t)ᵢ / (K⁻¹)ᵢᵢ (Rippa 1999)."""
         factor = cholesky(self.matrix(x), self.ridge)

@@ -11,14 +11,14 @@ from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.architectures import Request
 from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.family import Family
-from lightning_dlrom.models.held_out import score, sizes
+from lightning_dlrom.models.held_out import CLEAR_GAIN, score, sizes
 from lightning_dlrom.models.kernel_fit import CrossValidation, KernelFit
 from lightning_dlrom.models.narrowing import UNNOTICED
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.models.pointwise import Pointwise
 from lightning_dlrom.models.preparation import Prepared
 from lightning_dlrom.models.stepper import Stepper
-from lightning_dlrom.models.trials import Trial, fold_sets, has_time, race
+from lightning_dlrom.models.trials import Partner, Trial, fold_sets, has_time, race
 from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
 from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
 
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 # The families that enter the trials. The first candidate of the first is taken if there are none.
 FAMILIES: list[type[Family]] = [Dense, Operator, Stepper, Pointwise]
 
-# A transform replaces the plainer one only if it leaves at most this share of the error, which chance does not.
-CLEAR_GAIN = 0.9
 # The least score that float32 networks reached on any development problem. Below it a kernel needs no rival.
 NETWORKS_FLOOR = 2e-4
 # A network still adds to a kernel's accuracy while its own error is within this factor of the kernel's.
@@ -83,14 +81,16 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     rival = (
         error if architecture.kernel and request.loss.trains_reduced_map and not request.is_extended else float("inf")
     )
-    trials: list[Trial] = []
+    best, trials = None, list[Trial]()
     start = time.perf_counter()
     if is_open and rival > max(NETWORKS_FLOOR, projection / DECODER_GAIN):
         candidates = {_described(family): partial(prepare, family) for family in families}
-        trials = race(candidates, sets, request.loss, request.limits, STILL_HELPS * max(rival, projection))
+        partner = Partner(kernel, error) if request.narrows and architecture.kernel else None
+        best, trials = race(
+            candidates, sets, request.loss, request.limits, STILL_HELPS * max(rival, projection), partner
+        )
     seconds = time.perf_counter() - start
 
-    best = trials[0] if trials and trials[0].forecast < STILL_HELPS * max(rival, projection) else None
     family = families[0] if best is None else next(each for each in families if _described(each) == best.name)
     prepared = prepare(family, snapshots) if best is None else best.prepared
     if trials:

@@ -44,7 +44,9 @@ def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Mo
     """
     outputs = snapshots.outputs
     extra: Array = np.empty((0, outputs.space.size))
-    answers = None if network is None else on_arrays(network)(next(snapshots.inputs.blocks("val")))
+    mu, u = next(iter(snapshots.blocks("val")))
+    # The true solutions may be noisier than the answers, or the other way round. Holding either is enough.
+    held = [] if network is None else [u, on_arrays(network)(mu)]
     for rank in sorted({min(rank, most_modes(outputs), outputs.space.size) for rank in RANKS}):
         missing = min(int(SAMPLES_PER_MODE * rank) - outputs.n_augmented, most) - len(extra)
         if network is not None and missing > 0:
@@ -54,7 +56,8 @@ def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Mo
             basis = Basis.of_modes(outputs, frame, outputs.pod(frame, rank, extra))
         else:
             basis = Basis.fit(outputs, rank, centred=centred)
-        loss = basis.spectrum.tails[-1] if answers is None else sizes(outputs, answers - basis.project(answers)).mean()
+        losses = (sizes(outputs, rows - basis.project(rows)).mean() for rows in held)
+        loss = min(losses, default=basis.spectrum.tails[-1])
         if loss <= lost or basis.rank < rank:
             break
     return Span(basis, extra)
