@@ -1,10 +1,12 @@
-"""Defaults on other projects' snapshot sets, and `compare` against EZyRB's POD-RBF on small parametric sets."""
+"""Defaults on other projects' snapshot sets, and against `compare` and EZyRB on small parametric sets."""
 
 import argparse
 import contextlib
 import io
+import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +19,18 @@ from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.workflows.compare import compare
 
+COMPARED = ["fit %", "`compare` keeps", "its %", "fit / that"]
 
-def compared(data: ArrayDataModule) -> Surrogate:
-    """The surrogate that `compare` keeps, with all defaults."""
+
+def compared(data: ArrayDataModule) -> list[Any]:
+    """From `compare` with all defaults: the default fit's error, the method kept and its error, and their ratio."""
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        return compare(DLROM(), data, Run(folder, {"enable_progress_bar": False}, "disabled"))
+        compare(DLROM(), data, Run(folder, {"enable_progress_bar": False}, "disabled"))
+        ranking = json.loads(Path(folder, "metrics.json").read_text())["ranking"]
+    errors = {row["method"]: 100 * row["test"]["relative"] for row in ranking}
+    kept = ranking[0]["method"]
+    return [errors["DL-ROM"], kept, errors[kept], errors["DL-ROM"] / errors[kept]]
 
 
 def relative(predict, data: ArrayDataModule, split="test") -> float:
@@ -67,11 +75,8 @@ def pina(folder: Path) -> None:
         "advection": ArrayDataModule(*advection),
         "holed Poisson": ArrayDataModule(*holed, test_fraction=0.7),
     }.items():
-        rom = compared(data)
-        rows.append(
-            [name, data.load().count("train") + data.load().count("val"), rom.info["method"], relative(rom, data)]
-        )
-    show("pina", ["", "snapshots", "kept", "relative %"], rows)
+        rows.append([name, data.load().count("train") + data.load().count("val"), *compared(data)])
+    show("pina", ["", "snapshots", *COMPARED], rows)
 
 
 def thermal_block(mu: Array) -> Array:
@@ -113,7 +118,7 @@ def parametric(folder: Path) -> None:
         mu = np.random.default_rng(count).uniform(size=(count + 200, parameters))
         u = function(mu)
         data = ArrayDataModule(mu[:count], u[:count], mu[count:], u[count:])
-        rom, snapshots = compared(data), data.load()
+        ours, snapshots = compared(data), data.load()
         settings = [
             {"kernel": k, "epsilon": e}
             for k in ("thin_plate_spline", "cubic", "gaussian")
@@ -122,13 +127,9 @@ def parametric(folder: Path) -> None:
         best = min(settings, key=lambda setting: relative(ezyrb_rbf(snapshots, 0, **setting), data, "val"))
         # The peer's final fit gets every snapshot that is not for the test.
         snapshots.inputs.splits["train"] = np.arange(count)
-        ours, default, tuned = (
-            relative(p, data) for p in (rom, ezyrb_rbf(snapshots, 0), ezyrb_rbf(snapshots, 0, **best))
-        )
-        rows.append(
-            [function.__name__, parameters, count, rom.info["method"], ours, default, tuned, min(default, tuned) / ours]
-        )
-    show("parametric", ["", "p", "snapshots", "kept", "ours %", "POD-RBF %", "tuned %", "ratio"], rows)
+        default, tuned = (relative(ezyrb_rbf(snapshots, 0, **setting), data) for setting in ({}, best))
+        rows.append([function.__name__, parameters, count, *ours, default, tuned])
+    show("parametric", ["", "p", "snapshots", *COMPARED, "POD-RBF %", "tuned %"], rows)
 
 
 if __name__ == "__main__":

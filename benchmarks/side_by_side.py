@@ -1,8 +1,9 @@
-"""This library beside its peers: the same snapshots, threads and time, over three seeds.
+"""This library beside its peers: the same snapshots and threads, on the recipes that it ships.
 
 Each peer's settings are searched on the first seed, by validation or leave-one-out, and that search is not charged to
 it. It then learns from the training and validation splits, as our final model does.
-Our times include compression and all set-up. Only our rows that say so use a problem's symmetries.
+Ours is the recipe's fit with n left to it, and a network among the peers gets as many seconds as that took. Only our
+rows that say so use a problem's symmetries.
 """
 
 import argparse
@@ -22,11 +23,8 @@ from lightning_dlrom import figures
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.storage import write_text
 
-# n is free, as the peers' ranks are, except on Darcy. These were chosen on the first seed's validation split.
-LATENT_DIMS = {"darcy": 16, "rough": 256, "burgers": 128, "elasticity": 96, "heat": 128, "two-phase": 256}
-DARCY_FREE = 48
+NAMES = ["darcy", "rough", "burgers", "elasticity", "heat", "two-phase"]
 HAVE_PAPER_NETWORKS = ("darcy", "rough", "burgers")
-BRIEF_SECONDS = 1.0
 PAPER = "paper's networks"
 PEERS = [*KERNEL_PEERS, "FNO", PAPER]
 
@@ -62,21 +60,24 @@ def tune(
     return tuned
 
 
-def ours(line: str, data: Any, snapshots: Snapshots, training: float) -> tuple[Callable[..., Any], float]:
-    """A fit whose steps take so many seconds, and the seconds that all of it took."""
+def ours(line: str, data: Any, snapshots: Snapshots, seconds: float | None) -> tuple[Any, float]:
+    """A fit with any limit on its trials and steps, and the seconds that all of it took."""
     model, _, options = configured(line)
     data._loaded, start = snapshots, time.perf_counter()
-    timed_fit(model, data, options, max_time={"seconds": training})
+    timed_fit(model, data, options, **({"max_time": {"seconds": seconds}} if seconds else {}))
     rom = model.surrogate()
+    chosen = {name: model.choices[name].value for name in ("reduced_map", "answered_by") if name in model.choices}
+    print(f"{line}: n = {rom.latent_dim}, {chosen}", flush=True)
     return rom, time.perf_counter() - start
 
 
-def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
+def run(name: str, arguments: argparse.Namespace) -> None:
     """One problem: a table, and pictures of error against training time and against query cost."""
     recipe, figure = PROBLEMS[name]
     results: dict[str, list[list[float]]] = defaultdict(list)
-    for seed in range(seeds):
-        line = f"{recipe} --data.seed {seed} --seed_everything {seed} --model.latent_dim {LATENT_DIMS[name]}"
+    for seed in range(arguments.seeds):
+        seeded = f"{recipe} --data.seed {seed} --seed_everything {seed}"
+        line = f"{seeded} --model.latent_dim auto"
         data = configured(line)[1]
         snapshots = data.load()
         mu = snapshots.inputs.take(snapshots.inputs.splits["test"][:128])
@@ -86,30 +87,24 @@ def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
             cost = seconds_of(lambda: predict(shaped), 0.1) / len(mu)
             results[label].append([100 * errors_of(predict, snapshots)[figure], took, 1e6 * cost])
 
+        record("ours", *ours(line, data, fresh(snapshots, False), arguments.seconds))
+        seconds = results["ours"][-1][1]
+        if arguments.symmetries and snapshots.inputs.symmetries:
+            record("ours, with symmetries", *ours(line, data, fresh(snapshots, True), arguments.seconds))
+        if name == "darcy":
+            record("ours, at the paper's n", *ours(seeded, data, fresh(snapshots, False), arguments.seconds))
+        if name in HAVE_PAPER_NETWORKS and PAPER in arguments.peers:
+            record(PAPER, *ours(f"{seeded} --preset paper", data, fresh(snapshots, False), seconds))
         if seed == 0:
-            tuned = tune(name, fresh(snapshots, False), seconds, peers)
+            tuned = tune(name, fresh(snapshots, False), seconds, arguments.peers)
         for label, (peer, setting) in tuned.items():
             torch.manual_seed(seed)
             start = time.perf_counter()
             predict = peer(with_validation(snapshots), seconds, **setting)
             record(label, predict, time.perf_counter() - start)
-        variants = {"ours": (line, False)}
-        if snapshots.inputs.symmetries:
-            variants["ours, with symmetries"] = line, True
-        if name == "darcy":
-            variants[f"ours, n = {DARCY_FREE}"] = f"{line} --model.latent_dim {DARCY_FREE}", False
-        if name in HAVE_PAPER_NETWORKS and PAPER in peers:
-            variants[PAPER] = f"{recipe} --preset paper --seed_everything {seed}", False
-        for label, (options, symmetries) in variants.items():
-            # A brief fit shows how much of the time goes on other things than steps.
-            rom, took = ours(options, data, fresh(snapshots, symmetries), BRIEF_SECONDS)
-            if label.startswith("ours") and not symmetries:
-                record(f"{label}, briefly", rom, took)
-            left = max(BRIEF_SECONDS, seconds - took + BRIEF_SECONDS)
-            record(label, *ours(options, data, fresh(snapshots, symmetries), left))
 
     medians = {label: np.median(rows, axis=0) for label, rows in results.items()}
-    best = min(m[0] for label, m in medians.items() if not label.startswith("ours"))
+    best = min((m[0] for label, m in medians.items() if not label.startswith("ours")), default=np.nan)
     rows = [
         [label, m[0], *np.quantile(np.array(results[label])[:, 0], [0, 1]), m[1], m[2], best / m[0]]
         for label, m in medians.items()
@@ -123,10 +118,11 @@ def run(name: str, seconds: float, seeds: int, peers: list[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=list(LATENT_DIMS))
-    parser.add_argument("--seconds", type=float, default=16, help="for each network")
+    parser.add_argument("problems", nargs="*", default=NAMES)
+    parser.add_argument("--seconds", type=float, help="for our trials and steps, in place of the default length")
+    parser.add_argument("--symmetries", action="store_true", help="also fit with the problem's symmetries")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     arguments = parser.parse_args()
     for problem in arguments.problems:
-        run(problem, arguments.seconds, arguments.seeds, arguments.peers)
+        run(problem, arguments)

@@ -16,9 +16,8 @@ from lightning_dlrom.data.store import Store
 
 FIT = (
     "-m recipes.darcy fit --problem.cells 12 --data.n_snapshots 6000 --data.backend embedded --data.workers 1 "
-    "--data.symmetries false --model.latent_dim 4 --trainer.max_epochs 40 "
-    "--model.architecture.local null --data.cache_dir cache "
-    "--run_dir run --wandb disabled"
+    "--data.symmetries false --model.latent_dim 4 --trainer.max_epochs 40 --model.architecture.local null "
+    "--data.cache_dir cache --run_dir run --wandb disabled"
 )
 # What shows that a phase has begun, and the most seconds to wait after that.
 PHASES = {

@@ -7,4 +7,4 @@ data:
   n_snapshots: 1200
   test_fraction: 0.1666667
 model:
-  latent_dim: 256
+  latent_dim: auto
