@@ -27,10 +27,12 @@ def test_an_unfinished_run_with_a_version_2_checkpoint_ends_as_it_would_have():
     assert found == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["corrected.pt", "last.ckpt"])
-def test_a_version_2_surrogate_and_a_version_3_checkpoint_keep_their_answers(name):
-    # Two fields and a kernel correction. The last input lies outside the training range.
-    path, stored = FIXTURES / "v3" / name, np.load(FIXTURES / "v3/expected.npz")
+@pytest.mark.parametrize("name", ["v3/corrected.pt", "v3/last.ckpt", "v4/operator.pt", "v4/last.ckpt"])
+def test_surrogates_and_checkpoints_keep_their_answers(name):
+    # v3 has two fields and a kernel correction, and v4 an operator whose n was "auto".
+    # The last input lies outside the training range.
+    path = FIXTURES / name
+    stored = np.load(path.with_name("expected.npz"))
     rom = load(path) if name.endswith(".pt") else DLROM.load_from_checkpoint(path).surrogate()
     found = rom.predict(stored["inputs"])
     assert found.value == pytest.approx(stored["value"], rel=1e-3, abs=1e-3)
@@ -44,3 +46,19 @@ def test_training_goes_on_from_a_version_3_checkpoint():
     Trainer(max_steps=12, **QUIET).fit(model, ArrayDataModule(stored["mu"], stored["u"]), ckpt_path=path)
     moments = next(iter(model.trainer.optimizers[0].state.values()))
     assert (model.steps_taken, moments["step"], model.choices["kernel"].value) == (12, 12, True)
+
+
+def test_training_goes_on_from_a_version_4_checkpoint():
+    path, stored = FIXTURES / "v4/last.ckpt", np.load(FIXTURES / "v4/expected.npz")
+    model = DLROM.load_from_checkpoint(path)
+    Trainer(max_steps=125, **QUIET).fit(model, ArrayDataModule(stored["mu"], stored["u"]), ckpt_path=path)
+    assert (model.steps_taken, model.trainer.optimizers[0].param_groups[0]["step"]) == (125, 125)
+    found, expected = model.surrogate()(stored["inputs"][:-1], check=False), stored["value"][:-1]
+    assert np.linalg.norm(found - expected) < 0.2 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["mesh", "stepper", "pointwise"])
+def test_stored_surrogates_of_the_shared_networks_keep_their_answers(name):
+    stored = np.load(FIXTURES / "v4/expected.npz")
+    found = load(FIXTURES / f"v4/{name}.pt")(stored[f"{name}_inputs"], check=False)
+    assert found == pytest.approx(stored[f"{name}_value"], rel=1e-3, abs=1e-3)
