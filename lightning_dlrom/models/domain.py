@@ -17,6 +17,8 @@ SAMPLES = 64
 LIKE_NEIGHBOURS = 3.0
 # Below this share of that mean square, the two ends are one point that is stored twice.
 SAME_POINT = 1e-6
+# About the most numbers that patches keep of a channel, and the most of a whole set: 2 GB in float32.
+MOST_ON_PATCHES, MOST_HELD = 16_384, 2**29
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,14 @@ def domain_of(snapshots: Snapshots) -> Domain | None:
         grid,
         periods,
     )
+
+
+def domain_for_trials(snapshots: Snapshots) -> Domain | None:
+    """The domain of a set, if its training split fits in memory on patches. A larger one has to stream."""
+    if (domain := domain_of(snapshots)) is None:
+        return None
+    numbers = sum(len(each.dofs) * min(len(each.points), MOST_ON_PATCHES) for each in (*domain.inputs, *domain.outputs))
+    return domain if snapshots.inputs.n_augmented * numbers <= MOST_HELD else None
 
 
 def _deviations(side: Side) -> Array:

@@ -9,7 +9,7 @@ from torch import nn
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.coding import Coding
-from lightning_dlrom.models.domain import Domain, domain_of
+from lightning_dlrom.models.domain import Domain, domain_for_trials, domain_of
 from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.patches import GridPatches, MeshPatches, Patches
 from lightning_dlrom.models.plan import QUERY_SHARE, Plan, planned_seconds
@@ -67,7 +67,7 @@ class Operator(Family):
 
     @classmethod
     def candidates(cls, snapshots: Snapshots) -> list[Self]:
-        if (domain := domain_of(snapshots)) is None:
+        if (domain := domain_for_trials(snapshots)) is None:
             return []
         if not domain.inputs:
             return [cls()]

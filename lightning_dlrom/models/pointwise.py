@@ -9,7 +9,7 @@ from torch import nn
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.coding import Coding
-from lightning_dlrom.models.domain import Domain, Values, domain_of
+from lightning_dlrom.models.domain import Domain, Values, domain_for_trials, domain_of
 from lightning_dlrom.models.family import Family, ReducedMap, Task
 from lightning_dlrom.models.patches import Stencils
 from lightning_dlrom.models.plan import QUERY_SHARE, Plan, planned_seconds
@@ -50,7 +50,7 @@ class Pointwise(Family):
     def candidates(cls, snapshots: Snapshots) -> list[Self]:
         parameters = snapshots.parameter_count
         few = parameters is not None and parameters <= MOST_PARAMETERS and snapshots.outputs.space.size <= MOST_DOFS
-        return [cls()] if few and domain_of(snapshots) is not None else []
+        return [cls()] if few and domain_for_trials(snapshots) is not None else []
 
     def build(self, task: Task) -> ReducedMap:
         domain, outputs = domain_of(task.snapshots), task.snapshots.outputs

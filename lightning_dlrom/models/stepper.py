@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.models.domain import SAMPLES, Domain, domain_of
+from lightning_dlrom.models.domain import SAMPLES, Domain, domain_for_trials
 from lightning_dlrom.models.family import ReducedMap, Task
 from lightning_dlrom.models.operator import Layout, Operator
 from lightning_dlrom.nn.stepping import NetworksInSteps, Rollout
@@ -31,7 +31,7 @@ class Stepper(Operator):
 
     @classmethod
     def candidates(cls, snapshots: Snapshots) -> list[Self]:
-        domain = domain_of(snapshots)
+        domain = domain_for_trials(snapshots)
         return [cls()] if domain is not None and FEWEST_FRAMES <= _frames(domain) <= MOST_FRAMES else []
 
     def build(self, task: Task) -> ReducedMap:
