@@ -1,6 +1,7 @@
 """Kernel ridge regression between principal components, whose leave-one-out error has a closed form."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import inv
@@ -40,23 +41,25 @@ def leave_one_out(
     return targets.restore(targets.rows - inverse @ targets.rows / inverse.diagonal()[:, None])
 
 
-def tuned_kernel(
-    snapshots: Snapshots,
-    seconds: float,
-    rank: int,
-    power: float,
-    length: float,
-    ridge: float,
-    amplitude: bool,
-    tolerance: float,
-) -> Predictor:
+def on_features(regress: Callable[..., Predictor]) -> Callable[..., Predictor]:
+    """A peer that takes snapshots, made of a regression from the inputs' features to the targets' rows."""
+
+    def fit(
+        snapshots: Snapshots, seconds: float, rank: int = 32, power: float = 0.0, amplitude: bool = False, **rest: Any
+    ) -> Predictor:
+        encode, targets = features(snapshots.inputs, rank, power), Targets(snapshots.outputs, amplitude)
+        predict = regress(encode(training_rows(snapshots.inputs)), targets, **rest)
+        return lambda rows: targets.restore(predict(encode(rows)).reshape(len(rows), -1))
+
+    return fit
+
+
+@on_features
+def tuned_kernel(x: Array, targets: Targets, length: float, ridge: float, tolerance: float) -> Predictor:
     """An inverse multiquadric from the input's principal components to the output's."""
     from sklearn.utils.extmath import randomized_svd
 
-    encode, targets = features(snapshots.inputs, rank, power), Targets(snapshots.outputs, amplitude)
-    centres = encode(training_rows(snapshots.inputs)) / length
+    centres = x / length
     modes = randomized_svd(targets.rows, targets.rank(tolerance), n_iter=2, random_state=0)[2]
     weights = np.linalg.solve(_system(inverse_multiquadric, centres, ridge), targets.rows @ modes.T)
-    return lambda rows: targets.restore(
-        inverse_multiquadric(_squared_distances(encode(rows) / length, centres)) @ weights @ modes
-    )
+    return lambda rows: inverse_multiquadric(_squared_distances(rows / length, centres)) @ weights @ modes
