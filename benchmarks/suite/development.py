@@ -90,7 +90,7 @@ def cube(coefficients: Array) -> Array:
     return np.array([grids.diffuse(k, np.ones_like(k), walls=(0, 1, 2)) for k in coefficients])
 
 
-@skfem.BilinearForm
+@skfem.BilinearForm  # type: ignore[untyped-decorator]
 def _streamline_upwind(u: Any, v: Any, w: Any) -> Array:
     along_u, along_v = (w.bx * grad(f)[0] + w.by * grad(f)[1] for f in (u, v))
     return w.diffusivity * dot(grad(u), grad(v)) + along_u * (v + w.tau * along_v)
@@ -123,7 +123,7 @@ def _coarse_advection(parameters: Array) -> Array:
     return transferred(advection(parameters, 2 * ADVECTION_SPACING), coarse, fine)
 
 
-@skfem.BilinearForm
+@skfem.BilinearForm  # type: ignore[untyped-decorator]
 def _conduction(u: Any, v: Any, w: Any) -> Array:
     return np.exp(w.a) * dot(grad(u), grad(v))
 
@@ -151,21 +151,17 @@ def _coarse_plate(fields: Array) -> Array:
 
 
 PROBLEMS = [
-    Problem(
+    grids.periodic_problem(
         "allen-cahn",
         "parabolic, 1D, periodic, sharp interfaces",
         lambda rng: 0.3 * grids.periodic_field(rng, (128,), scale=0.06, smoothness=2.5),
         allen_cahn,
-        grids.halved_periodic(allen_cahn),
-        periodic=True,
     ),
-    Problem(
+    grids.periodic_problem(
         "burgers",
         "nearly hyperbolic, 1D, periodic, moving fronts",
         lambda rng: 0.5 * grids.periodic_field(rng, (256,), scale=0.15, smoothness=1.5),
         burgers,
-        grids.halved_periodic(burgers),
-        periodic=True,
     ),
     Problem(
         "layer",
@@ -191,13 +187,11 @@ PROBLEMS = [
         _coarse_plate,
         mesh=_plate_mesh,
     ),
-    Problem(
+    grids.periodic_problem(
         "kuramoto",
         "chaotic, 1D, periodic, trajectory",
         lambda rng: grids.periodic_field(rng, (128,), scale=0.04, smoothness=4.5),
         kuramoto_sivashinsky,
-        grids.halved_periodic(kuramoto_sivashinsky),
-        periodic=True,
     ),
     Problem(
         "cube",
@@ -207,14 +201,12 @@ PROBLEMS = [
         grids.halved_cells(cube, 3),
         dimensions=3,
     ),
-    Problem(
+    grids.periodic_problem(
         "vorticity",
         "Navier-Stokes, 2D, periodic, 1% noise",
         lambda rng: grids.periodic_field(rng, (32, 32), scale=0.15, smoothness=2.5),
         navier_stokes,
-        grids.halved_periodic(navier_stokes, 2),
         dimensions=2,
-        periodic=True,
         noise=0.01,
     ),
 ]

@@ -8,6 +8,7 @@ from scipy import fft, signal
 from scipy.interpolate import make_interp_spline
 from scipy.linalg import solveh_banded
 
+from benchmarks.suite.problem import Problem
 from lightning_dlrom.spaces import Array
 
 # Points on the circle over which the weights of ETDRK4 are averaged. Kassam and Trefethen take as many.
@@ -99,6 +100,27 @@ def halved_periodic(solve: Callable[[Array], Array], dimensions: int = 1) -> Cal
     return lambda inputs: resampled(solve(resampled(inputs, 0.5)), 2)
 
 
+def periodic_problem(
+    name: str,
+    traits: str,
+    draw: Callable[[np.random.Generator], Array],
+    solve: Callable[[Array], Array],
+    dimensions: int = 1,
+    noise: float = 0.0,
+) -> Problem:
+    """A problem on a periodic grid, whose coarse solver is the same one on half the points."""
+    coarse = halved_periodic(solve, dimensions)
+    return Problem(name, traits, draw, solve, coarse, dimensions=dimensions, periodic=True, noise=noise)
+
+
+def doubled_cells(values: Array, dimensions: int) -> Array:
+    """Values at cell centres, interpolated linearly to twice the cells a side."""
+    for axis in range(-dimensions, 0):
+        centres = np.arange(2 * values.shape[axis]) / 2 - 0.25
+        values = make_interp_spline(np.arange(values.shape[axis]), values, k=1, axis=axis)(centres)
+    return values
+
+
 def halved_cells(solve: Callable[[Array], Array], dimensions: int) -> Callable[[Array], Array]:
     """A solver on half the cells a side: geometric means of its positive input, and linear interpolation back."""
 
@@ -106,10 +128,6 @@ def halved_cells(solve: Callable[[Array], Array], dimensions: int) -> Callable[[
         for axis in range(-dimensions, 0):
             cells = np.moveaxis(inputs, axis, 0)
             inputs = np.moveaxis(np.sqrt(cells[::2] * cells[1::2]), 0, axis)
-        outputs = solve(inputs)
-        for axis in range(-dimensions, 0):
-            centres = np.arange(2 * outputs.shape[axis]) / 2 - 0.25
-            outputs = make_interp_spline(np.arange(outputs.shape[axis]), outputs, k=1, axis=axis)(centres)
-        return outputs
+        return doubled_cells(solve(inputs), dimensions)
 
     return coarse
