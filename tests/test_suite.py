@@ -10,12 +10,13 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import circulant
 from scipy.spatial import Delaunay
 from scipy.special import erfc
-from skfem import MeshTri
+from skfem import Basis, ElementTriP1, MeshTri
+from skfem.models import unit_load
 
 from benchmarks.peers import kernel, with_validation
 from benchmarks.peers.search import searched
 from benchmarks.peers.transforms import Targets, features, training_rows
-from benchmarks.suite import development, grids, published, results
+from benchmarks.suite import development, grids, published, results, unseen, unseen_solvers
 from benchmarks.suite.__main__ import named_problems
 from benchmarks.suite.meshes import matern_field, square_mesh, transferred
 from benchmarks.suite.problem import TEST_SAMPLES, Problem
@@ -138,6 +139,73 @@ def test_helmholtz_matches_its_cosine_series():
     assert relative(published.helmholtz(np.full((1, 101, 101), 1000 / 5.0))[0], exact) < 2e-3
 
 
+def test_schroedinger_carries_a_soliton():
+    x = ring(256, 30.0) - 15
+    real, imaginary = unseen_solvers.schroedinger((1.5 / np.cosh(1.5 * x))[None])[0]
+    assert relative(real + 1j * imaginary, 1.5 / np.cosh(1.5 * x) * np.exp(1.5**2 * 1j)) < 1e-6
+
+
+def test_cahn_hilliard_has_its_growth_rate_and_its_steady_stripes():
+    x, y = np.meshgrid(*[ring(48)] * 2, indexing="ij")
+    ripple, squared = 1e-6 * np.cos(2 * np.pi * (2 * x + 3 * y)), 13 * (2 * np.pi) ** 2
+    growth = np.exp(0.01 * squared * (1 - 0.025**2 * squared))
+    stripes = np.tanh((abs(x - 0.5) - 0.25) / (np.sqrt(2) * 0.025))
+    grown, kept = unseen_solvers.cahn_hilliard(np.array([ripple, stripes]))
+    assert relative(grown, growth * ripple) < 1e-6
+    assert relative(kept, stripes) < 1e-3
+
+
+def test_lorenz96_matches_another_integrator():
+    def rate(t, x):
+        return [(x[(j + 1) % 40] - x[j - 2]) * x[j - 1] - x[j] + 8 for j in range(40)]
+
+    initial, times = drawn("lorenz96"), np.linspace(0.05, 0.6, 12)
+    exact = solve_ivp(rate, (0, 0.6), initial[0], t_eval=times, rtol=1e-9, atol=1e-9).y.T
+    assert relative(unseen_solvers.lorenz96(initial)[0], exact) < 1e-4
+
+
+def test_the_shock_tube_has_the_exact_states_and_shock_of_sods_problem():
+    gas, speeds = unseen_solvers.shock_tube(np.array([[1, 1, 0.125, 0.1, 0.5]]))[0], (centres(256) - 0.5) / 0.15
+    for speed, density in ((0.45, 0.42632), (1.35, 0.26557)):
+        assert gas[:, abs(speeds - speed).argmin()] == pytest.approx([density, 0.92745, 0.30313], rel=5e-3)
+    assert speeds[gas[2] > 0.2].max() == pytest.approx(1.75216, abs=speeds[1] - speeds[0])
+
+
+def test_first_arrivals_converge_to_the_circular_rays_of_a_linear_velocity():
+    def error(cells):
+        depth, offset = np.meshgrid(2000 * centres(cells), 2000 * centres(cells) - 1000, indexing="ij")
+        velocity = 2000 + 0.75 * depth
+        exact = np.arccosh(1 + 0.75**2 * (depth**2 + offset**2) / (2 * 2000 * velocity)) / 0.75
+        return relative(unseen_solvers.first_arrivals(velocity[None])[0], exact)
+
+    assert error(128) < 0.65 * error(64) < 0.65 * 0.02
+
+
+def test_poisson_boltzmann_recovers_a_manufactured_potential():
+    x, y, z = np.meshgrid(*[np.pi * centres(20)] * 3, indexing="ij")
+    u = 2.5 * np.sin(x) * np.sin(2 * y) * np.sin(3 * z)
+    assert relative(unseen_solvers.poisson_boltzmann((14 * np.pi**2 * u + 50 * np.sinh(u))[None])[0], u) < 1e-6
+
+
+def test_the_meniscus_climbs_a_wall_to_its_exact_height_and_weighs_what_the_walls_pull():
+    mesh, bond, angles = square_mesh(unseen.SPACING, unseen.ROD), 100.0, np.array([[40.0, 90, 90], [60, 75, 120]])
+    climbing, mixed = unseen_solvers.meniscus(np.insert(angles, 0, bond, axis=1), mesh)
+    height = np.sqrt(2 * (1 - np.sin(np.radians(40))) / bond)
+    assert climbing[mesh.p[0] == 0].mean() == pytest.approx(height, rel=0.02)
+    volume = unit_load.assemble(Basis(mesh, ElementTriP1())) @ mixed
+    assert bond * volume == pytest.approx(np.cos(np.radians(angles[1])) @ [2, 2, 2 * np.pi * unseen.ROD[2]], rel=2e-3)
+
+
+def test_fisher_carries_the_exact_front_of_ablowitz_and_zeppetella():
+    mesh, rate, diffusivity = square_mesh(unseen.SPACING), 1.5, 4e-4
+
+    def front(time):
+        return (1 + np.exp(np.sqrt(rate / (6 * diffusivity)) * (mesh.p[0] - 0.35) - 5 * rate * time / 6)) ** -2
+
+    final = unseen_solvers.fisher(np.full((1, mesh.nvertices), rate), front(0), mesh, diffusivity, duration=4.0)[0]
+    assert relative(final, front(4.0)) < 0.01
+
+
 @pytest.mark.parametrize("hole", [None, development.PLATE_HOLE])
 def test_meshes_cover_their_domain_with_sound_triangles(hole):
     mesh, coarse = square_mesh(1 / 40, hole), square_mesh(1 / 20, hole)
@@ -159,7 +227,7 @@ def test_random_fields_have_their_covariance():
     assert np.mean(smooth[:, 0] * smooth[:, 1]) == pytest.approx(2 / np.e, abs=0.05)
 
 
-@pytest.mark.parametrize("name", [problem.name for problem in development.PROBLEMS])
+@pytest.mark.parametrize("name", [problem.name for problem in development.PROBLEMS + unseen.PROBLEMS if problem.coarse])
 def test_coarse_solvers_are_near_the_fine_ones(name):
     fine, coarse = PROBLEMS[name].solve(drawn(name)), PROBLEMS[name].coarse(drawn(name))
     assert coarse.shape == fine.shape
