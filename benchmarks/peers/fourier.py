@@ -68,14 +68,21 @@ class _CoveredMesh(_Grid):
         return torch.nn.functional.grid_sample(images, places, padding_mode="border", align_corners=True).flatten(2)
 
 
+def _field_dofs(side: Side) -> list[Indices]:
+    """The dofs of each field. A list of parameters counts as one, since a very rough field is read as such a list."""
+    if side.space.element == "parameters":
+        return [np.arange(side.space.size)]
+    return [field.dofs for field in side.space.fields.values()]
+
+
 def _channels(side: Side, points: int) -> tuple[Indices, Indices]:
     """The dofs of each channel, as (channels, points), and the number of the field that it belongs to."""
-    dofs = [field.dofs.reshape(-1, points) for field in side.space.fields.values()]
+    dofs = [each.reshape(-1, points) for each in _field_dofs(side)]
     return np.vstack(dofs), np.repeat(np.arange(len(dofs)), list(map(len, dofs)))
 
 
 def _is_on(side: Side, grid: _Grid) -> bool:
-    return all(field.dofs.size % grid.points == 0 for field in side.space.fields.values())
+    return all(dofs.size % grid.points == 0 for dofs in _field_dofs(side))
 
 
 def _images(inputs: Side, grid: _Grid) -> Callable[[Array], torch.Tensor]:

@@ -46,9 +46,9 @@ class Limits:
 def _ours(problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
     model = DLROM()
     timed_fit(model, data, limits.trainer)
-    rom, family = model.surrogate(), model.choices.get("reduced_map")
-    shape = data.load().inputs.space.shape
-    notes = {"n": rom.latent_dim, "family": family and family.value, **limits.trainer}
+    rom, shape = model.surrogate(), data.load().inputs.space.shape
+    family = model.choices["answered_by"].value.replace("network", model.choices["reduced_map"].value)
+    notes = {"n": rom.latent_dim, "family": family, **limits.trainer}
     return lambda rows: rom(rows.reshape(-1, *shape)), notes
 
 
