@@ -88,6 +88,11 @@ def test_few_epochs_of_large_batches_leave_no_trials(rounds):
     assert (rounds, model.steps_taken) == ([], 30)
 
 
+def test_a_fast_dev_run_has_no_trials(rounds):
+    fit(model := DLROM(), ring(), Run("run", {"fast_dev_run": True}, "disabled"))
+    assert (rounds, model.steps_taken) == ([], 1)
+
+
 def test_trials_count_in_max_time():
     clock, data = [], ring()
     data.load()

@@ -35,7 +35,8 @@ class Limits:
     def of_options(cls, options: dict[str, Any]) -> "Limits":
         """Those of a Trainer with these arguments."""
         timer = Timer(options["max_time"]) if options.get("max_time") else None
-        return cls(_limit(options.get("max_steps")), _limit(options.get("max_epochs")), _seconds(timer))
+        steps = int(options.get("fast_dev_run") or 0) or options.get("max_steps")
+        return cls(_limit(steps), _limit(options.get("max_epochs")), _seconds(timer))
 
     @property
     def counts_steps(self) -> bool:
