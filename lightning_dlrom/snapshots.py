@@ -14,12 +14,15 @@ import scipy.sparse as sp
 from lightning_dlrom.choices import Choices
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Indices, Space
-from lightning_dlrom.spectra import Spectrum, pod
+from lightning_dlrom.spectra import Spectrum, pod, pod_of_few
 
 Split = Literal["train", "val", "calibration", "test"]
 
 BLOCK_VALUES = 2**21
 IN_MEMORY_BYTES = 2**29
+# Up to so many samples for each mode, the method of snapshots is the quicker POD. It serves only data that need
+# many modes, since those have no tail below what it resolves.
+FEW_FOR_EACH_MODE, MANY_MODES = 3, 256
 MIN_SNAPSHOTS = 3
 TINY = 1e-37
 # Modes that are computed at least, so that the tails, the advice and a small model share one POD.
@@ -204,6 +207,8 @@ class Side:
         if 8 * self.space.size * some.n_augmented > IN_MEMORY_BYTES:
             return pod(blocks, frame.gram, rank)
         held = list(blocks())
+        if extra is not None and rank > MANY_MODES and some.n_augmented + len(extra) <= FEW_FOR_EACH_MODE * rank:
+            return pod_of_few(np.vstack(held), frame.gram, rank)
         return pod(lambda: held, frame.gram, rank)
 
     @cached_property

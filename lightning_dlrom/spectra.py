@@ -15,6 +15,8 @@ from lightning_dlrom.spaces import Array
 
 # Eigenvalues this far below the largest are round-off, and their modes are noise.
 ROUND_OFF = 1e-14
+# Modes from the snapshots' products lose orthogonality as round-off over their share of the largest eigenvalue.
+RESOLVED_BY_FEW = 1e-12
 # A tail this far below the last mode is rounding. The smoothest fields' modes fall tenfold from one to the next.
 RANK_GAP = 2e-3
 
@@ -140,6 +142,21 @@ def pod(blocks: Callable[[], Iterable[Array]], gram: sp.csr_array, rank: int) ->
         span = gram @ span
         span = covariance(span)
     return eigenpairs(covariance, gram, energy / count, span).truncated(rank)
+
+
+def pod_of_few(rows: Array, gram: sp.csr_array, rank: int) -> Spectrum:
+    """The same POD of snapshots S that are hardly more than the modes wanted, from the eigenpairs of S M Sᵀ / N.
+
+    That is Sirovich's method of snapshots. It is several times quicker there, but resolves only tails above 10⁻⁶.
+
+    >>> pod_of_few(np.array([[3.0, 0.0], [0.0, 1.0]]), sp.eye_array(2, format="csr"), rank=2).values.round(12)
+    array([4.5, 0.5])
+    """
+    products = rows @ (gram @ rows.T) / len(rows)
+    values, vectors = np.linalg.eigh(products)
+    keep = np.flatnonzero(values > RESOLVED_BY_FEW * max(values[-1], 0.0))[::-1][:rank]
+    modes = rows.T @ (vectors[:, keep] / np.sqrt(len(rows) * values[keep]))
+    return Spectrum(values[keep], modes, float(np.trace(products)), gram)
 
 
 def _add_product(total: Array, rows: Array, weights: Array) -> Array:

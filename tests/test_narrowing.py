@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.spaces import Space
+from lightning_dlrom.spectra import pod_of_few
 from lightning_dlrom.workflows.fit import fit
 from tests.fields_on_domains import SETS, on, random_fields
 from tests.helpers import QUIET, bump_data, bumps, read_json, trained
@@ -184,3 +186,12 @@ def test_an_own_optimiser_goes_on_from_a_finished_checkpoint():
     trained(Mine(architecture=architecture), data, 5).trainer.save_checkpoint("last.ckpt")
     Trainer(max_steps=8, **QUIET).fit(model := Mine(architecture=architecture), data, ckpt_path="last.ckpt")
     assert {int(moments["step"]) for moments in model.trainer.optimizers[0].state.values()} == {8}
+
+
+def test_the_method_of_snapshots_agrees_with_a_dense_svd():
+    rng = np.random.default_rng(0)
+    rows, masses = rng.standard_normal((30, 50)) * 0.8 ** np.arange(50), rng.uniform(0.5, 2, 50)
+    spectrum = pod_of_few(rows, sp.diags_array(masses, format="csr"), rank=12)
+    _, values, vectors = np.linalg.svd(rows * masses**0.5 / 30**0.5)
+    assert np.allclose(spectrum.values, values[:12] ** 2) and np.isclose(spectrum.total, (values**2).sum())
+    assert np.allclose(abs(vectors[:12] @ (masses[:, None] ** 0.5 * spectrum.modes)), np.eye(12), atol=1e-8)
