@@ -241,3 +241,21 @@ def test_a_network_answers_alike_in_pieces_and_at_some_dofs():
     torch.testing.assert_close(InPieces(network, 4)(x), alone, rtol=1e-4, atol=1e-3)
     torch.testing.assert_close(network(x), alone, rtol=1e-4, atol=1e-3)
     torch.testing.assert_close(network(x, dofs), alone[:, dofs], rtol=1e-4, atol=1e-3)
+
+
+# Inputs that look like a list of parameters
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_white_initial_state_lies_on_the_grid_of_its_trajectory(periodic):
+    mu = np.random.default_rng(0).normal(size=(80, 40))
+    wide = np.pad(mu, [(0, 0), (2, 0)], "wrap" if periodic else "constant")
+    u = np.stack([mu - time / 8 * wide[:, :40] for time in range(8)], axis=1)
+    found = domain_of(ArrayDataModule(mu, u).load())
+    assert (found.grid, found.periods, len(found.inputs)) == ((40,), (40 if periodic else None,), 1)
+
+
+def test_parameters_that_are_as_many_as_an_axis_has_points_are_no_field():
+    mu = np.random.default_rng(0).normal(size=(80, 20))
+    found = domain_of(ArrayDataModule(mu, np.einsum("nk,kij->nij", mu, random_fields(20, 20, 20))).load())
+    assert (found.grid, found.inputs, len(found.scalars)) == ((20, 20), [], 20)

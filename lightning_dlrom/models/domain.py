@@ -17,6 +17,10 @@ SAMPLES = 64
 LIKE_NEIGHBOURS = 3.0
 # Below this share of that mean square, the two ends are one point that is stored twice.
 SAME_POINT = 1e-6
+# A correlation of N pairs scatters by 1/√N. So many times that is no longer chance.
+BEYOND_CHANCE = 5.0
+# Where neighbours are unlike, points up to so far apart are compared.
+FARTHEST_LAG = 3
 # About the most numbers that patches keep of a channel, and the most of a whole set: 2 GB in float32.
 MOST_ON_PATCHES, MOST_HELD = 16_384, 2**29
 
@@ -129,9 +133,20 @@ def _period(slices: Array) -> int | None:
     beside = (_mean_square(slices[0] - slices[1]) + _mean_square(slices[-1] - slices[-2])) / 2 if len(slices) > 3 else 0
     # Between walls that hold the solution the ends are alike too, but vary far less than the rest.
     varies = LIKE_NEIGHBOURS * _mean_square(slices[0]) > _mean_square(slices)
+    if varies and beside > _mean_square(slices) and len(slices) > 4 * FARTHEST_LAG:
+        return len(slices) if _wraps_round(slices) else None
     if not varies or not across < min(LIKE_NEIGHBOURS * beside, _mean_square(slices[0])):
         return None
     return len(slices) - 1 if across < SAME_POINT * beside else len(slices)
+
+
+def _wraps_round(slices: Array) -> bool:
+    """For a field so rough that neighbours are unlike: whether its strongest correlation holds across the ends too."""
+    lags = range(1, FARTHEST_LAG + 1)
+    inside, lag = max(((np.mean(slices[k:] * slices[:-k]), k) for k in lags), key=lambda pair: abs(pair[0]))
+    products = slices[:lag] * slices[-lag:]
+    is_clear = abs(inside) > BEYOND_CHANCE * _mean_square(slices) / math.sqrt(products.size)
+    return bool(is_clear and products.mean() / inside > 0.5)
 
 
 def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tuple[Space, Space]:
@@ -139,11 +154,11 @@ def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tup
 
     So an initial state of shape (128,) and a trajectory of shape (16, 128) both lie on 128 points.
     """
-    if inputs.element == "parameters" and inputs.size == outputs.size >= FEWEST_POINTS:
-        inputs = Space.grid(inputs.size)  # A very rough field has been taken for a list of parameters.
     wanted = {name: _as_array(field, outputs, u) for name, field in outputs.fields.items()}
-    given = {name: _as_array(field, inputs, mu) for name, field in inputs.fields.items() if field.dofs.size > 1}
     first = next(iter(wanted.values()))
+    if inputs.element == "parameters" and _is_rough_field(mu, u, first):
+        inputs = Space.grid(inputs.size)
+    given = {name: _as_array(field, inputs, mu) for name, field in inputs.fields.items() if field.dofs.size > 1}
     if any(dofs.shape[1:] != first.shape[1:] for dofs in wanted.values()):
         return inputs, outputs
 
@@ -158,6 +173,17 @@ def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tup
         return inputs, outputs
     solutions = {name: _grid_field(dofs, axes, len(outputs.fields[name].dofs)) for name, dofs in wanted.items()}
     return replace(inputs, fields={**inputs.fields, **placed}), replace(outputs, fields=solutions)
+
+
+def _is_rough_field(mu: Array, u: Array, wanted: Indices) -> bool:
+    """Whether what looks like a list of parameters is a field: value i then goes with the solution at point i."""
+    size = mu.shape[1]
+    if size < FEWEST_POINTS:
+        return False
+    pairs = _matching_axes(np.arange(size)[None], wanted, None)
+    # Even from many samples, the mean of so many correlations of size 1/√size scatters by 1/size.
+    chance = BEYOND_CHANCE * math.hypot(1 / size, mu.size**-0.5)
+    return size == u.shape[1] or any(_likeness(mu[:, None], u[:, _on(wanted, axes)]) > chance for _, axes in pairs)
 
 
 def _as_array(field: Field, space: Space, rows: Array) -> Indices:

@@ -105,7 +105,7 @@ class CrossValidation:
         held = [fold[some_rows(len(fold), MOST_HELD_OUT)] for fold in folds(snapshots, CASES, FOLDS)]
         train = outputs.splits["train"]
         self.rows = np.union1d(train[some_rows(len(train), QUICK if quick else THOROUGH)], np.concatenate(held))
-        self.held = [np.isin(self.rows, fold) for fold in held]
+        self.held = [torch.from_numpy(np.isin(self.rows, fold)) for fold in held]
 
     @cached_property
     def _columns(self) -> list[Tensor]:
@@ -126,10 +126,10 @@ class CrossValidation:
         blocks = np.array_split(self.rows, 1 + len(self.rows) // self.snapshots.block_size)
         return stacked(map(columns, blocks), len(self.rows))
 
-    def _seen(self, held: Array) -> tuple[Indices, Chart]:
+    def _seen(self, held: Tensor) -> tuple[Indices, Chart]:
         """The rows that a fold learns from, and the chart of their coefficients."""
         # Shuffled, since a tuner may read only the first rows, and files are often sorted by a parameter.
-        seen = np.random.default_rng(0).permutation(np.flatnonzero(~held))
+        seen = np.random.default_rng(0).permutation(np.flatnonzero(~held.numpy()))
         return seen, level_chart(self._columns[1][seen], self.amplitude)
 
     def tuned(self, tuner: Tuner, most: int | None = None) -> list[Kernel]:

@@ -22,7 +22,7 @@ from lightning_dlrom.nn.kernels import Corrected, KernelSum
 from lightning_dlrom.nn.networks import Narrowed, PhysicalNetworks, in_turn
 from lightning_dlrom.reduction import Basis, is_best_centred
 from lightning_dlrom.snapshots import Snapshots, Split
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces import Array, Indices
 
 # n is the smallest at which the validation error is within this factor of that with all modes. An independent error
 # of the share UNNOTICED adds half as much.
@@ -224,7 +224,7 @@ def _centres(snapshots: Snapshots, *splits: Split) -> tuple[Pairs, int]:
     rows = rows[some_rows(len(rows), CENTRES[-1])]
     count = min(CENTRES[-1], len(rows) * (1 + len(inputs.symmetries)))
 
-    def blocks(some: Array) -> Iterator[tuple[Array, Array]]:
+    def blocks(some: Indices) -> Iterator[tuple[Array, Array]]:
         for block in np.array_split(some, 1 + len(some) // snapshots.block_size) if len(some) else []:
             yield inputs.take(block), outputs.take(block)
 

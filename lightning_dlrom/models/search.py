@@ -83,7 +83,8 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     )
     best, trials = None, list[Trial]()
     start = time.perf_counter()
-    if is_open and rival > max(NETWORKS_FLOOR, projection / DECODER_GAIN):
+    may_gain = rival > max(NETWORKS_FLOOR, projection / DECODER_GAIN)
+    if is_open and may_gain:
         candidates = {_described(family): partial(prepare, family) for family in families}
         partner = Partner(kernel, error) if request.narrows and architecture.kernel else None
         best, trials = race(
@@ -97,11 +98,13 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
         scores = {"kernel": error, **{trial.name: trial.scores[-1] for trial in trials}}
         why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
         choices["trials"] = Choice({name: f"{value:.3g}" for name, value in scores.items()}, why, OPTION)
-    if is_open and best is None and projection < rival < float("inf") and not request.limits.counts_steps:
+    # Where time ran out before the first round, nothing is known of the networks.
+    is_beaten = is_open and best is None and (bool(trials) or not may_gain)
+    if is_beaten and projection < rival < float("inf") and not request.limits.counts_steps:
         why = "no network would add to the kernel"
         prepared = replace(prepared, plan=replace(prepared.plan, steps=1, trains=False, reason=why))
-    why = "it did best in the trials" if best else "no network can add to the kernel" if is_open else None
-    return replace(_recorded(prepared, choices, given, family, why), kernel=kernel, trial_seconds=seconds)
+    verdict = "it did best in the trials" if best else "no network can add to the kernel" if is_beaten else None
+    return replace(_recorded(prepared, choices, given, family, verdict), kernel=kernel, trial_seconds=seconds)
 
 
 def tuned_again(

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -113,11 +113,13 @@ class Trial:
             network = PhysicalNetworks.of(networks.eval(), prepared.codec).chain()
             measured.append(network_errors(network, snapshots, self.folds[0][0].outputs))
             trained.append((networks, data))
-        error = score(*np.hstack(measured), loss.floor)
+        errors, norms = np.hstack(measured)
+        error = score(errors, norms, loss.floor)
 
         is_affordable = len(self._data[0].split("train").x) <= self.prepared.plan.affordable_answers
         if partner is not None and error > CLEAR_GAIN * partner.score and is_affordable:
-            together = score(*np.hstack([partner.errors(*each, fold) for fold, each in enumerate(trained)]), loss.floor)
+            errors, norms = np.hstack([partner.errors(*each, fold) for fold, each in enumerate(trained)])
+            together = score(errors, norms, loss.floor)
             error = together if together < CLEAR_GAIN * partner.score else error
         for networks, _ in trained:
             networks.train()
@@ -180,7 +182,7 @@ def _round_steps(share: float, plan: Plan, snapshots: Snapshots, limits: Limits,
 
 
 def race(
-    candidates: dict[str, Callable[[Snapshots], Prepared]],
+    candidates: Mapping[str, Callable[[Snapshots], Prepared]],
     sets: list[Snapshots],
     loss: Loss,
     limits: Limits,
