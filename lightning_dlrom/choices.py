@@ -29,5 +29,11 @@ Choices = dict[str, Choice]
 def announce(choices: Choices) -> None:
     """Log a line for each choice."""
     for name, choice in choices.items():
-        value = {True: "yes", False: "no"}[choice.value] if isinstance(choice.value, bool) else choice.value
-        log.info("%s: %s; %s (%s)", name.replace("_", " ").capitalize(), value, choice.reason, choice.option)
+        title = name.replace("_", " ").capitalize()
+        log.info("%s: %s; %s (%s)", title, _in_words(choice.value), choice.reason, choice.option)
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {entry}" for name, entry in value.items())
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)

@@ -97,7 +97,7 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     if trials:
         scores = {"kernel": error, **{trial.name: trial.scores[-1] for trial in trials}}
         why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
-        choices["trials"] = Choice({name: f"{value:.3g}" for name, value in scores.items()}, why, OPTION)
+        choices["trials"] = Choice({name: float(f"{value:.3g}") for name, value in scores.items()}, why, OPTION)
     # Where time ran out before the first round, nothing is known of the networks.
     is_beaten = is_open and best is None and (bool(trials) or not may_gain)
     if is_beaten and projection < rival < float("inf") and not request.limits.counts_steps:
