@@ -1,5 +1,6 @@
 """Settles by held-out error what the user has left open of the default architecture: transforms, family and size."""
 
+import math
 import time
 from dataclasses import fields, replace
 from functools import partial
@@ -97,7 +98,7 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     if trials:
         scores = {"kernel": error, **{trial.name: trial.scores[-1] for trial in trials}}
         why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
-        choices["trials"] = Choice({name: float(f"{value:.3g}") for name, value in scores.items()}, why, OPTION)
+        choices["trials"] = Choice({name: _rounded(value) for name, value in scores.items()}, why, OPTION)
     # Where time ran out before the first round, nothing is known of the networks.
     is_beaten = is_open and best is None and (bool(trials) or not may_gain)
     if is_beaten and projection < rival < float("inf") and not request.limits.counts_steps:
@@ -126,6 +127,11 @@ def _recorded(
     if given is None:
         choices["reduced_map"] = Choice(family.label, why or "the options or the limits leave no trials", OPTION)
     return replace(prepared, choices={**choices, **prepared.choices})
+
+
+def _rounded(error: float) -> float | str:
+    """Three digits of an error. JSON has no infinity."""
+    return float(f"{error:.3g}") if math.isfinite(error) else "diverged"
 
 
 def _described(family: Family) -> str:
