@@ -95,10 +95,12 @@ class Family(ABC):
     Attributes:
         name: What runs call it, if not by its class.
         needs_free_n: Whether it trains on parts of a solution. With a given n it cannot, and enters no trials.
+        least_modes: Where n is free, the modes that it gives at least, if it may be far better than a kernel.
     """
 
     name: ClassVar[str] = ""
     needs_free_n: ClassVar[bool] = False
+    least_modes: ClassVar[int] = 1
 
     @abstractmethod
     def build(self, task: Task) -> ReducedMap:

@@ -83,6 +83,7 @@ class LocalMap(Family):
     pooling: int = 1
 
     name = "local"
+    least_modes = 192
 
     def __post_init__(self) -> None:
         sizes = self.stride, self.width, self.depth, self.pooling, self.spectral + 1, *self.dilations

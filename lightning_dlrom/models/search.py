@@ -67,7 +67,7 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     sets = fold_sets(snapshots)
     error = kernel.score(floor, len(sets))
     if n is None:
-        n = _enough_modes(snapshots, kernel, error, request)
+        n = _enough_modes(snapshots, kernel, error, families[0].least_modes)
         if not request.narrows:
             why = "with more, the closed-form kernel would be no more accurate"
             choices["latent_dim"] = Choice(n, why, "--model.latent_dim")
@@ -185,10 +185,11 @@ def _basis(snapshots: Snapshots, rank: int, kernel: KernelFit) -> Basis:
     return Basis.fit(snapshots.outputs, rank, centred=is_best_centred(snapshots.outputs, kernel.amplitude))
 
 
-def _enough_modes(snapshots: Snapshots, kernel: KernelFit, error: float, request: Request) -> int:
+def _enough_modes(snapshots: Snapshots, kernel: KernelFit, error: float, least: int) -> int:
     """The modes whose tail goes unnoticed beside the kernel's error. A network may be better, so at least to 1%."""
-    spectrum = _basis(snapshots, MOST_MODES, kernel).spectrum
-    return max(1, min(spectrum.rank, int((spectrum.tails > min(UNNOTICED * error, LARGEST_TAIL)).sum())))
+    spectrum = _basis(snapshots, max(least, MOST_MODES), kernel).spectrum
+    noticed = int((spectrum.tails > min(UNNOTICED * error, LARGEST_TAIL)).sum())
+    return min(spectrum.rank, max(least, noticed))
 
 
 def _projection_error(snapshots: Snapshots, n: int, kernel: KernelFit, floor: float) -> float:
