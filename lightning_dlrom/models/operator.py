@@ -34,8 +34,8 @@ POSITION_CHANNELS = 4  # the most channels whose mean and spread tell patches ap
 PATCHES_IN_QUERY = 4096
 # The seconds that a block takes in a training step on one core: at least, and for each patch and squared width.
 BLOCK_SECONDS, PATCH_SECONDS = 9e-4, 1.3e-9
-# On a mesh a filter is one large product, and not a small one for each axis.
-MESH_FACTOR = 1.4
+# A patch was timed to cost so much more on a mesh, where a filter is one large product, and in 3D.
+MESH_FACTOR, SOLID_FACTOR = 1.4, 2.0
 
 
 @dataclass
@@ -95,7 +95,9 @@ class Operator(Family):
     def plan(self, task: Task, layout: "Layout") -> Plan:
         """How to train those blocks."""
         batch = max(SMALLEST_BATCH, round(BATCH_WORK / (self.depth * layout.count)))
-        of_patch = PATCH_SECONDS * self._width(layout.domain) ** 2 * (1 if layout.domain.grid else MESH_FACTOR)
+        domain = layout.domain
+        factor = SOLID_FACTOR if len(domain.periods) == 3 else 1.0 if domain.grid else MESH_FACTOR
+        of_patch = factor * PATCH_SECONDS * self._width(domain) ** 2
         step_seconds = self.depth * (BLOCK_SECONDS + of_patch * batch * layout.count)
         return Plan(
             steps=round(planned_seconds(task.snapshots) / step_seconds),
