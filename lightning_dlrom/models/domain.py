@@ -242,4 +242,4 @@ def _grid_field(dofs: Indices, axes: Axes, frames: int = 1) -> Field:
 
 def _likeness(given: Array, wanted: Array) -> float:
     """The largest covariance between a channel of the input and one of the solution at the same point."""
-    return float(np.abs(np.tensordot(given, wanted, ([0, 2], [0, 2]))).max()) / given.shape[2]
+    return float(np.abs(np.tensordot(given, wanted, ([0, 2], [0, 2]))).max()) / given[:, 0].size
