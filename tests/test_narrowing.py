@@ -195,3 +195,14 @@ def test_the_method_of_snapshots_agrees_with_a_dense_svd():
     _, values, vectors = np.linalg.svd(rows * masses**0.5 / 30**0.5)
     assert np.allclose(spectrum.values, values[:12] ** 2) and np.isclose(spectrum.total, (values**2).sum())
     assert np.allclose(abs(vectors[:12] @ (masses[:, None] ** 0.5 * spectrum.modes)), np.eye(12), atol=1e-8)
+
+
+def test_parameters_near_zero_are_not_left_to_a_logarithm_that_a_warp_beats():
+    # The solution follows log(0.1 + μ), so log μ suits a plain kernel, but throws samples near 0 far out.
+    mu = np.random.default_rng(0).uniform(size=(260, 2))
+    u = np.sin(np.log(0.1 + mu) @ np.linspace([0.2, 1.0], [1.0, 0.2], 12).T)
+    errors = []
+    for logarithm in (None, True):
+        model = trained(DLROM(architecture=Compressed(logarithm=logarithm)), ArrayDataModule(mu[:60], u[:60]), 1)
+        errors.append(np.abs(model.surrogate()(mu[60:], check=False) - u[60:]).mean())
+    assert errors[0] < 0.7 * errors[1]

@@ -23,7 +23,7 @@ from lightning_dlrom.models.finishing import finish
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.narrowing import narrowed
 from lightning_dlrom.models.preparation import Encoded, Prepared
-from lightning_dlrom.models.search import tuned_again
+from lightning_dlrom.models.search import tuned_kernel
 from lightning_dlrom.models.trials import train_briefly
 from lightning_dlrom.nn.networks import Finish, Narrowed, Networks, PhysicalNetworks
 from lightning_dlrom.training.schedule import TwoStages
@@ -199,7 +199,7 @@ class DLROM(SurrogateModule):
         if isinstance(architecture, Compressed) and architecture.kernel and self._kernel is None:
             # A checkpoint does not hold the tuned kernel, but its record says which transforms it had.
             with torch.enable_grad():
-                self._kernel = tuned_again(architecture, snapshots, dtype, self.loss.floor, self.choices)
+                self._kernel = tuned_kernel(architecture, snapshots, dtype, self.loss.floor, self.choices)
         kernel = self._kernel if getattr(architecture, "kernel", False) else None
         trained = PhysicalNetworks.of(self.networks.fixed(), self.codec)
         self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, self.loss.floor, dtype, self.plan)

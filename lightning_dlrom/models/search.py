@@ -14,6 +14,7 @@ from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.family import Family
 from lightning_dlrom.models.held_out import CLEAR_GAIN, score, sizes
 from lightning_dlrom.models.kernel_fit import CrossValidation, KernelFit
+from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE
 from lightning_dlrom.models.narrowing import UNNOTICED
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.models.pointwise import Pointwise
@@ -62,8 +63,8 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     if n is not None and not is_open:
         return _recorded(architecture.built(snapshots, n, request.dtype, families[0]), choices, given, families[0])
 
-    inputs, floor = architecture.inputs_of(snapshots), request.loss.floor
-    kernel = CrossValidation(snapshots, inputs, bool(architecture.amplitude), request.dtype, quick=False).best(floor)
+    floor = request.loss.floor
+    kernel = tuned_kernel(architecture, snapshots, request.dtype, floor, choices)
     sets = fold_sets(snapshots)
     error = kernel.score(floor, len(sets))
     if n is None:
@@ -108,17 +109,20 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     return replace(_recorded(prepared, choices, given, family, verdict), kernel=kernel, trial_seconds=seconds)
 
 
-def tuned_again(
+def tuned_kernel(
     architecture: "Compressed", snapshots: Snapshots, dtype: torch.dtype, floor: float, choices: Choices
 ) -> KernelFit:
-    """The kernel that `search` tuned, given the choices that it recorded."""
+    """The best kernel for the transforms that the choices record, or else that the architecture has."""
     amplitude = choices["log_amplitude"].value if "log_amplitude" in choices else architecture.amplitude
     was_logged = architecture.inputs_of(snapshots).logged is not None
     if "input_logarithm" in choices and choices["input_logarithm"].value != was_logged:
         architecture = replace(architecture, logarithm=not was_logged)
-    return CrossValidation(snapshots, architecture.inputs_of(snapshots), bool(amplitude), dtype, quick=False).best(
-        floor
-    )
+    sides = [architecture.inputs_of(snapshots)]
+    if "input_logarithm" in choices and sides[0].logged is not None and snapshots.inputs.space.size <= MAX_SEPARATE:
+        # A few parameters can each get a warp of their own, which may beat the logarithm that the quick kernel chose.
+        sides.append(snapshots.inputs)
+    fits = [CrossValidation(snapshots, side, bool(amplitude), dtype, quick=False).best(floor) for side in sides]
+    return min(fits, key=lambda fit: fit.score(floor))
 
 
 def _recorded(
