@@ -16,6 +16,7 @@ nav:
   - UQ and inversion: uq.md
   - Invertible operators: invertible.md
   - The first paper: paper.md
+  - The suite: suite.md
   - Benchmarks: benchmarks.md
   - File formats: formats.md
   - Architecture: architecture.md

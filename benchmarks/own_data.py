@@ -52,7 +52,7 @@ def darcy(folder: Path) -> None:
     peer = min(
         (fno(data.load(), seconds, **setting) for setting in FNO_SETTINGS), key=lambda p: relative(p, data, "val")
     )
-    fine = ArrayDataModule(*files[4:], *files[4:])
+    fine = ArrayDataModule(*files[4:], *files[4:], groups="none")
     # The coarse samples are every other point of the fine ones, which therefore reach 1/30 beyond them.
     grid = Space.grid(32, 32)
     grid.field().nodes[:] *= 31 / 30
