@@ -105,7 +105,8 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     if is_beaten and projection < rival < float("inf") and not request.limits.counts_steps:
         why = "no network would add to the kernel"
         prepared = replace(prepared, plan=replace(prepared.plan, steps=1, trains=False, reason=why))
-    verdict = "it did best in the trials" if best else "no network can add to the kernel" if is_beaten else None
+    no_gain = "no network can add to the kernel" if projection < rival else "at this n the autoencoder is the limit"
+    verdict = "it did best in the trials" if best else no_gain if is_beaten else None
     return replace(_recorded(prepared, choices, given, family, verdict), kernel=kernel, trial_seconds=seconds)
 
 
