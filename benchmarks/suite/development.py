@@ -14,7 +14,7 @@ from skfem.helpers import dot, grad
 from skfem.models import unit_load
 
 from benchmarks.suite import grids
-from benchmarks.suite.meshes import matern_field, square_mesh, transferred
+from benchmarks.suite.meshes import matern_field, solved_on, square_mesh, transferred
 from benchmarks.suite.problem import Problem
 from lightning_dlrom.spaces import Array
 
@@ -146,8 +146,7 @@ def _plate_law() -> Callable[[np.random.Generator], Array]:
 
 
 def _coarse_plate(fields: Array) -> Array:
-    coarse, fine = square_mesh(2 * PLATE_SPACING, PLATE_HOLE), _plate_mesh()
-    return transferred(plate(transferred(fields, fine, coarse), coarse), coarse, fine)
+    return solved_on(square_mesh(2 * PLATE_SPACING, PLATE_HOLE), plate, fields, _plate_mesh())
 
 
 PROBLEMS = [

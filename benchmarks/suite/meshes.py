@@ -48,3 +48,8 @@ def matern_field(mesh: MeshTri, scale: float) -> Callable[[np.random.Generator],
     s = np.sqrt(3) * distance.cdist(mesh.p.T, mesh.p.T) / scale
     factor = np.linalg.cholesky((1 + s) * np.exp(-s))
     return lambda rng: factor @ rng.standard_normal(len(factor))
+
+
+def solved_on(coarse: MeshTri, solve: Callable[[Array, MeshTri], Array], fields: Array, fine: MeshTri) -> Array:
+    """Solve on a coarse mesh, for inputs and outputs that lie on a fine one."""
+    return transferred(solve(transferred(fields, fine, coarse), coarse), coarse, fine)

@@ -14,7 +14,7 @@ from scipy.spatial import distance
 from skfem.models import laplace, unit_load
 
 from benchmarks.suite import grids
-from benchmarks.suite.meshes import square_mesh, transferred
+from benchmarks.suite.meshes import solved_on, square_mesh
 from benchmarks.suite.problem import Problem
 from lightning_dlrom.spaces import Array
 
@@ -156,8 +156,7 @@ def _load_factor() -> Array:
 
 
 def _coarse_contact(loads: Array) -> Array:
-    coarse = square_mesh(2 * SPACING, CLAMP)
-    return transferred(contact(transferred(loads, _membrane(), coarse), coarse), coarse, _membrane())
+    return solved_on(square_mesh(2 * SPACING, CLAMP), contact, loads, _membrane())
 
 
 PROBLEMS = [

@@ -11,7 +11,7 @@ from skfem import MeshTri
 
 from benchmarks.suite import grids
 from benchmarks.suite import unseen_solvers as solvers
-from benchmarks.suite.meshes import matern_field, square_mesh, transferred
+from benchmarks.suite.meshes import matern_field, solved_on, square_mesh, transferred
 from benchmarks.suite.problem import Problem
 from lightning_dlrom.spaces import Array
 
@@ -61,8 +61,7 @@ def _invasion(rates: Array, mesh: MeshTri) -> Array:
 
 
 def _coarse_invasion(rates: Array) -> Array:
-    coarse = square_mesh(2 * SPACING, LAKE)
-    return transferred(_invasion(transferred(rates, _habitat(), coarse), coarse), coarse, _habitat())
+    return solved_on(square_mesh(2 * SPACING, LAKE), _invasion, rates, _habitat())
 
 
 PROBLEMS = [

@@ -8,14 +8,13 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.errors import Figures, measure, on_arrays
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.models.features import TrainVal, applied, input_transform
-from lightning_dlrom.models.kernel_tuning import by_likelihood
+from lightning_dlrom.models.kernel_tuning import PROFILES, by_likelihood
 from lightning_dlrom.models.regression import Kernel
 from lightning_dlrom.nn.dense import Chart, InverseChart
 from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.surrogate import Surrogate
 
-PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
 # Modes stop at the round-off of their POD, or where more would take minutes.
 TOLERANCE, INPUT_MODES, OUTPUT_MODES = 1e-7, 256, 512
 # The most snapshots that rank the kernels, which then takes about a second.

@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.coordinates import some_rows
 from lightning_dlrom.models.features import applied, input_transform, stacked
 from lightning_dlrom.models.held_out import folds, score, sizes
-from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE, MOST_STEPS, by_gradients, by_likelihood, isotropic
+from lightning_dlrom.models.kernel_tuning import (
+    MAX_SEPARATE,
+    MOST_STEPS,
+    PROFILES,
+    by_gradients,
+    by_likelihood,
+    isotropic,
+)
 from lightning_dlrom.models.regression import BILINEAR, Kernel
 from lightning_dlrom.nn.dense import Chart, InverseChart
 from lightning_dlrom.nn.kernels import KernelSum
@@ -30,7 +37,6 @@ MOST_HELD_OUT = 256
 INPUT_TOLERANCE, INPUT_MODES = 1e-6, 256
 # How many numbers stand for a solution in the bilinear term. Set on Darcy's validation split.
 STATES = 48
-PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
 # A bilinear term doubles the cost of a query, so it must leave at most this share of the error.
 BILINEAR_WORTHWHILE = 0.95
 # The factors on that term's weight and on the kernel's length, in the two kinds of step that are tried.

@@ -19,6 +19,8 @@ MIXTURES = 4  # random mixtures of the outputs that estimate that covariance
 # The search multiplies ridge or length by its step, for as long as the error falls below LEAST_GAIN of what it was.
 RIDGE_STEP, LENGTH_STEP, MOST_STEPS, LEAST_GAIN = 30.0, 2.0, 6, 0.995
 
+# The radial profiles that the likelihood is tried with.
+PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
 # Features beyond this many share their hyperparameters: the snapshots could not tell them all.
 MAX_SEPARATE = 40
 # The likelihood sees the targets only through their products, so their leading singular vectors can stand for them.
