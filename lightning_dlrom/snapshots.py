@@ -256,6 +256,7 @@ class Snapshots:
         failed_inputs: The flat inputs whose solves failed, if any are known.
         sampler: Gives the map from standard normal vectors to inputs, if their law is known.
         choices: What was decided while reading and splitting the set.
+        derived: Further outputs by name, such as a drag or a stress. They share rows and splits with the inputs.
     """
 
     inputs: Side
@@ -267,8 +268,10 @@ class Snapshots:
     failed_inputs: Array | None = None
     sampler: Callable[[], Any] | None = None
     choices: Choices = field(default_factory=dict)
+    derived: dict[str, Side] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.derived = {name: replace(side, splits=self.inputs.splits) for name, side in self.derived.items()}
         if not all(self.count(split) for split in ("train", "val", "test")):
             raise InputError(
                 f"{len(self.inputs.rows)} snapshots leave the training, validation or test split empty. "

@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
+from lightning_dlrom.data.derived import add_derived
 from lightning_dlrom.data.generation import generate, has_own_layers, law_signature
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
@@ -200,6 +201,7 @@ class ProblemDataModule(SnapshotDataModule):
                 snapshots.sampler = partial(problem.joint_law().sampler, pool.input_space)
             if self.symmetries:
                 _add_symmetries(problem, snapshots, pool, store)
+            add_derived(snapshots, pool)
         return snapshots
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import Joint, Law
+from lightning_dlrom.problems.identity.code import functions_of, read
 from lightning_dlrom.problems.symmetries import Symmetry
 from lightning_dlrom.spaces import Array, Space
 
@@ -21,15 +22,24 @@ class Solver(ABC):
 
     Attributes:
         signature: Text that changes when the equation does, if the solver can tell.
+        derived_spaces: The space of each output of `derive`, by name; complete once that has been called. A number's
+            is `Space.parameters([name])`, or that `over` the times.
+        derived_signature: Text that changes when `derive` does.
     """
 
     input_space: Space
     output_space: Space
     signature: str = ""
+    derived_spaces: dict[str, Space] = {}  # noqa: RUF012 (it is replaced, never changed)
+    derived_signature: str = ""
 
     @abstractmethod
     def __call__(self, mu: Array) -> Array:
         """The flat solution for a flat input."""
+
+    def derive(self, mu: Array, u: Array) -> dict[str, Array]:
+        """Flat derived outputs by name, from a flat input and its flat solution. It solves nothing."""
+        return {}
 
 
 class Problem(ABC):
@@ -124,6 +134,12 @@ class PythonProblem(Problem):
     solve: Callable[..., Array]
     """The solution for the inputs that it names: arrays in their space's shape, or numbers."""
 
+    derived: Callable[..., dict[str, Any]] = staticmethod(lambda u: {})
+    """Outputs that are learnt beside the solution, by name, from u and the inputs that it names.
+
+    Each is a number, one number for each time of a trajectory, or a pair (array, its `Space`).
+    """
+
     def backend(self, requested: Backend, mesh_file: Path | None) -> str:
         name = type(self).__name__
         if requested == "firedrake" or mesh_file is not None:
@@ -146,12 +162,39 @@ class _PythonSolver(Solver):
             for name, law in problem.laws().items()
         }
         self.ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()])[:-1]
+        functions = functions_of(getattr(problem.derived, "__func__", problem.derived))
+        self.derived_signature = " ".join(read(function.__code__)[0] for function in functions)
+
+    def _named(self, mu: Array) -> dict[str, Any]:
+        pieces = zip(self.shapes.items(), np.split(mu.copy(), self.ends), strict=True)
+        return {name: piece.reshape(shape) if shape else float(piece[0]) for (name, shape), piece in pieces}
 
     def __call__(self, mu: Array) -> Array:
-        pieces = zip(self.shapes.items(), np.split(mu.copy(), self.ends), strict=True)
-        inputs = {name: piece.reshape(shape) if shape else float(piece[0]) for (name, shape), piece in pieces}
-        solution = as_solution(call_with(self.problem.solve, (), inputs))
+        solution = as_solution(call_with(self.problem.solve, (), self._named(mu)))
         shape = self.output_space.shape
         if np.iscomplexobj(solution) or solution.shape not in (shape, (self.output_space.size,)):
             raise InputError(f"solve must return real values of shape {shape}, not {solution.dtype} {solution.shape}.")
         return solution.ravel()
+
+    def derive(self, mu: Array, u: Array) -> dict[str, Array]:
+        given = call_with(self.problem.derived, (u.reshape(self.output_space.shape).copy(),), self._named(mu))
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+            raise InputError(f'derived must return a dict by name, such as {{"peak": u.max()}}, not {given!r:.60}.')
+        pairs = {name: self._with_space(name, value) for name, value in given.items()}
+        self.derived_spaces = self.derived_spaces or {name: space for name, (_, space) in pairs.items()}
+        return {name: values for name, (values, _) in pairs.items()}
+
+    def _with_space(self, name: str, given: Any) -> tuple[Array, Space]:
+        """What `derived` gave under a name, as flat values and their space."""
+        times = self.output_space.times
+        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Space):
+            values, space = np.asarray(given[0]), given[1]
+        else:
+            values, space = np.atleast_1d(given), Space.parameters([name])
+            space = space.over(times) if times is not None and values.shape == times.shape else space
+        if values.dtype.kind not in "fiub" or values.shape not in (space.shape, (space.size,)):
+            raise InputError(
+                f"derived gave {values.dtype} values of shape {values.shape} for {name!r}. Give a real number, one for "
+                "each time of a trajectory, or a pair (array, Space) in which the array has the space's shape."
+            )
+        return values.ravel(), space

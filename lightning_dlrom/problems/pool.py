@@ -9,8 +9,10 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import cycle
 from math import ceil, inf
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -20,7 +22,7 @@ from lightning_dlrom.executors import Slot, Workers, cause_of_death
 from lightning_dlrom.problems.base import Problem
 from lightning_dlrom.problems.failures import Failure, describe_failures
 from lightning_dlrom.problems.patience import TRIAL_SECONDS, Patience
-from lightning_dlrom.problems.worker import Batch, Outcome, Recipe, describe, recover, solve_batch
+from lightning_dlrom.problems.worker import Batch, Outcome, Recipe, call, describe, recover, solve_batch
 from lightning_dlrom.spaces import Array, Indices
 
 log = logging.getLogger(__name__)
@@ -30,12 +32,16 @@ BATCH_SECONDS = 1.0
 # At most this many samples and 32 MB.
 BATCH_SAMPLES = 128
 BATCH_VALUES = 2**22
+# `apply` sends at most 128 MB of rows to a worker at a time.
+APPLY_VALUES = 2**24
 POLL_SECONDS = 0.25
 # After a write has failed, the other workers get at most this many seconds to finish theirs.
 LONGEST_DRAIN = 600.0
 # If this many solves fail before one succeeds, the solver is taken to be broken. One that fails on half of its
 # inputs does that once in a thousand runs.
 HOPELESS_FAILURES = 10
+
+T = TypeVar("T")
 
 _DIED_OUTSIDE_A_SOLVE = (
     "A solver worker died, from a crash or lack of memory. Finished solves are kept: run the same command again to "
@@ -125,6 +131,25 @@ class SolverPool:
                 + "Make the solver work on all inputs of its law, or narrow the law."
             )
         return outputs
+
+    def apply(self, function: Callable[..., T], *arrays: Array) -> list[T]:
+        """Run `function(solver, *blocks)` in the workers, on blocks of rows. It counts no solves and has no time limit.
+
+        Args:
+            function: Picklable. It is sent with each block, so there is one block for each worker unless rows are many.
+            arrays: One or more, of the same length.
+
+        Returns:
+            What the function gave for each block, in the order of the rows.
+        """
+        count, values = len(arrays[0]), sum(array.size for array in arrays)
+        rounds = max(1, ceil(values / (self.count * APPLY_VALUES)))
+        size = max(1, ceil(count / (self.count * rounds)))
+        futures = [
+            lane.slot.submit(call, self._recipe, function, *(array[start : start + size] for array in arrays))
+            for lane, start in zip(cycle(self._lanes), range(0, count, size))
+        ]
+        return [future.result() for future in futures]
 
     def _gather(self, inputs: Array, label: str | None, give_up: float) -> tuple[Array, dict[int, Failure]]:
         outputs, failures, done = np.full((len(inputs), self.output_space.size), np.nan), {}, 0

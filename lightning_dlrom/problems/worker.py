@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -27,6 +27,8 @@ from lightning_dlrom.spaces import Array, Indices, Space
 
 # Characters of an error's message that are kept: a few lines.
 LONGEST_REASON = 400
+
+T = TypeVar("T")
 
 _CACHED_FUNCTION: Any = type(lru_cache(abs))
 
@@ -200,6 +202,11 @@ def describe(recipe: Recipe) -> Description:
     worker = _worker_for(recipe)
     spaces = worker.solver.input_space, worker.solver.output_space
     return Description(*spaces, worker.parts, worker.watch.news(look_again=True))
+
+
+def call(recipe: Recipe, function: Callable[..., T], *blocks: Array) -> T:
+    """`function(solver, *blocks)`. What it reads is not watched, since no stored solve depends on it."""
+    return function(_worker_for(recipe).solver, *blocks)
 
 
 def solve_batch(

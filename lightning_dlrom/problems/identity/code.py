@@ -17,7 +17,7 @@ from typing import Any
 
 LIBRARY = "lightning_dlrom"
 # The methods of a problem that no solve calls.
-BYSTANDERS = ("quantities", "symmetries")
+BYSTANDERS = ("derived", "quantities", "symmetries")
 # They count as installed even where they run from a checkout. They call compilers and read caches of their own,
 # which follow from the code that they are given.
 FRAMEWORKS = (
@@ -241,7 +241,7 @@ def _spells_out_the_name(after: list[dis.Instruction]) -> bool:
 
 
 def source_digest(source: bytes) -> str:
-    """A hash of a whole Python file, without its comments, docstrings, layout, quantities and symmetries."""
+    """A hash of a whole Python file, without its comments, docstrings, layout and `BYSTANDERS`."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):

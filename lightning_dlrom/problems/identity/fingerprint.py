@@ -158,7 +158,7 @@ class _Walk(ValueHasher):
         return bool(self._waiting)
 
     def _queue_attributes(self) -> bool:
-        """Queue the problem's attributes, except tallies, memos, and what only quantities and symmetries use."""
+        """Queue the problem's attributes, except tallies, memos, and what only `BYSTANDERS` use."""
         spared, memos = self._named_from(set(BYSTANDERS)) | self.reached.tallied, self._memos()
         for name, value in sorted(_state(self._problem).items()):
             if name in memos:
