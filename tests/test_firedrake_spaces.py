@@ -133,3 +133,12 @@ def test_moments_on_quadrilaterals_need_their_stored_space():
     with pytest.raises(InputError, match="Pass the space"):
         from_function(function)
     assert fd.errornorm(function, to_function(from_function(function, stored), space, stored)) < 1e-12
+
+
+def test_the_compiler_builds_kernels_that_give_the_right_values():
+    """GCC 15 does not: it leaves some values of this vector field uninitialised."""
+    mesh = fd.UnitSquareMesh(3, 2)
+    x, vectors = fd.SpatialCoordinate(mesh), fd.VectorFunctionSpace(mesh, "CG", 3)
+    p = fd.Function(fd.FunctionSpace(mesh, "CG", 3)).interpolate(1 + x[0])
+    points = fd.Function(vectors).interpolate(x).dat.data_ro
+    assert fd.Function(vectors).interpolate(p * x).dat.data_ro == pytest.approx((1 + points[:, :1]) * points)
