@@ -127,17 +127,26 @@ def into_simplex(local: Array) -> Array:
     return weights / (first_corner + weights.sum(axis=-1, keepdims=True))
 
 
-def _in_box(corners: Array, points: Array) -> Array:
-    """Solve x = Σ_c x_c Π_i (ξ_i if corner c is high along axis i, else 1 − ξ_i) for ξ."""
-    dimension = corners.shape[1].bit_length() - 1
+def corner_weights(local: Array) -> tuple[Array, Array]:
+    """The weights of a box's corners at coordinates ξ, and their slopes by axis and corner.
+
+    Corner c has the weight N_c = Π_i (ξ_i if c is high along axis i, else 1 − ξ_i).
+    """
+    dimension = local.shape[-1]
     high = np.array(list(product((False, True), repeat=dimension)))
+    factors = np.where(high, local[..., None, :], 1 - local[..., None, :])
+    slopes = [np.delete(factors, i, -1).prod(axis=-1) * (2 * high[:, i] - 1) for i in range(dimension)]
+    return factors.prod(axis=-1), np.stack(slopes, axis=-2)
+
+
+def _in_box(corners: Array, points: Array) -> Array:
+    """Solve x = Σ_c x_c N_c(ξ) for ξ."""
+    dimension = corners.shape[1].bit_length() - 1
     corners, points = corners - corners[:, :1], points - corners[:, :1]
     local = np.full((*points.shape[:2], dimension), 0.5)
     for _ in range(NEWTON_STEPS):
-        factors = np.where(high, local[..., None, :], 1 - local[..., None, :])
-        slopes = [np.delete(factors, i, -1).prod(axis=-1) * (2 * high[:, i] - 1) for i in range(dimension)]
-        tangents = np.stack([slope @ corners for slope in slopes], axis=-2)
-        misfit = points - factors.prod(axis=-1) @ corners
+        weights, slopes = corner_weights(local)
+        tangents, misfit = slopes @ corners[:, None], points - weights @ corners
         step = (misfit[..., None, :] @ np.linalg.pinv(tangents))[..., 0, :]
         local += step
         if np.abs(step).max(initial=0) < INSIDE:

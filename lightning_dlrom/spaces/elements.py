@@ -175,7 +175,7 @@ def simplices_in(mesh: Mesh, numbers: Indices) -> tuple[Indices, Indices]:
     return np.concatenate(simplices)[order].astype(np.int64), np.concatenate(parents)[order]
 
 
-def _quadrature(shape: Shape, count: int) -> tuple[Array, Array]:
+def quadrature(shape: Shape, count: int) -> tuple[Array, Array]:
     """Places and weights of the Gauss rule with `count` points along each axis, collapsed into each simplex (Duffy)."""
     dimension = sum(shape.simplices)
     roots, factors = np.polynomial.legendre.leggauss(count)
@@ -194,7 +194,7 @@ def local_masses(shape: Shape, block: Block, vertices: Array) -> Array:
     kind, count = block.kind, block.nodes.shape[1]
     # Degree p has p + 1 nodes along an edge, and p + 2 Gauss points are exact on straight cells.
     along_edge = len(np.unique(reference_nodes(kind, count)[:, 0].round(6)))
-    places, weights = _quadrature(shape, along_edge + 1)
+    places, weights = quadrature(shape, along_edge + 1)
     values = _shape_functions(kind, count, places)
     differences = [
         _shape_functions(kind, count, places + step) - _shape_functions(kind, count, places - step)
