@@ -12,7 +12,7 @@ import pyvista as pv
 
 from lightning_dlrom import ArrayDataModule, load
 from lightning_dlrom.data import readers
-from lightning_dlrom.data.readers import meshes
+from lightning_dlrom.data.readers import stacks
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.formats import open_mesh
 from lightning_dlrom.spaces.paraview import write_vtu
@@ -187,9 +187,9 @@ def test_a_missing_part_is_named(name, part, named):
 
 
 def test_a_long_series_does_not_stay_in_memory(monkeypatch):
-    monkeypatch.setattr(meshes, "IN_MEMORY_BYTES", 2**18)
+    monkeypatch.setattr(stacks, "IN_MEMORY_BYTES", 2**18)
     tracemalloc.start()
-    rows = meshes.stacked(np.full(4096, float(number)) for number in range(256))
+    rows = stacks.stacked(np.full(4096, float(number)) for number in range(256))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.array_equal(rows[:, -1], np.arange(256))

@@ -18,18 +18,20 @@ from lightning_dlrom.data.keyed_spaces import end_to_end
 from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.pairing import POSITION
-from lightning_dlrom.data.pairs import read_pairs
+from lightning_dlrom.data.pairs import Pairs, read_pairs
 from lightning_dlrom.data.readers import read as read_source
 from lightning_dlrom.data.readers.earlier import read_as_before
+from lightning_dlrom.data.readers.shapes import mesh_of_cells
 from lightning_dlrom.data.readers.source import Samples, Source, end_axes, listed
 from lightning_dlrom.data.sampling import flat, some_of
+from lightning_dlrom.data.shapes import SHAPES_ARE_INPUTS, Shapes, shapes_as_inputs, tangled_among
 from lightning_dlrom.data.sizes import Sizes
 from lightning_dlrom.data.splits import Splits, split_cases, with_enough_calibration
 from lightning_dlrom.data.store import Store
 from lightning_dlrom.data.variables import find_fields, stated_fields
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import IN_MEMORY_BYTES, Rows, Side, Snapshots
-from lightning_dlrom.spaces import Indices, Space
+from lightning_dlrom.spaces import POINTS, Indices, Space
 
 # From this many cases on, training can spare a calibration split that alone gives a 95% bound, which 20 cases do.
 CALIBRATE_FROM, CALIBRATION_CASES = 180, 20
@@ -44,6 +46,7 @@ class ArrayDataModule(SnapshotDataModule):
 
     Args:
         inputs: FILE[:KEY], a folder or pattern with a file for each case, or an array: one input for each sample.
+            If the shape varies, it is the input by default.
         outputs: The same for the solutions.
         test_inputs: A test set of your own, in place of a share of the others.
         test_outputs: Its solutions.
@@ -63,6 +66,10 @@ class ArrayDataModule(SnapshotDataModule):
         fill_value: The number that marks points with no value in the outputs, such as 0; nan for none. By default it
             is found.
         check_order: Whether to refuse outputs whose order is plainly not that of `mesh`.
+        points: If the shape varies, the mesh's points in each sample: an array, keys as in FILE:x,y, or mesh files.
+            Outputs in mesh files bring their own.
+        test_points: The same for your own test set.
+        cells: FILE[:KEY], or an array, with the numbers of each cell's `points`, in place of `mesh`.
     """
 
     _was_read_otherwise = True
@@ -85,6 +92,9 @@ class ArrayDataModule(SnapshotDataModule):
         pair_by: str | None = None,
         fill_value: float | None = None,
         check_order: bool = True,
+        points: Any = None,
+        test_points: Any = None,
+        cells: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -92,27 +102,28 @@ class ArrayDataModule(SnapshotDataModule):
         self.mesh, self.mass, self.snapshots, self.spaces = mesh, mass, snapshots, spaces
         self.axes, self.pair_by = (inputs_axis, outputs_axis), pair_by
         self.fill_value, self.check_order = fill_value, check_order
+        self.points, self.cells = (points, test_points), cells
         self.groups, self.fields = groups, {"input": input_fields, "output": output_fields}
 
     def _load(self) -> Snapshots:
-        given, given_test = ([x is not None for x in pair] for pair in (self.given, self.given_test))
-        if self.snapshots is not None and not any(given + given_test):
+        given, given_test, points = ([x is not None for x in p] for p in (self.given, self.given_test, self.points))
+        if self.snapshots is not None and not any(given + given_test + points):
             stored = stored_snapshots(Store(Path(self.snapshots)), self)
             return replace(stored, choices={**describe_stored(stored, self.snapshots), **stored.choices})
-        if self.snapshots is not None or not all(given) or any(given_test) != all(given_test):
+        if self.snapshots is not None or not given[1] or given_test not in (given, [False, False]):
             raise InputError(
                 "Give both --data.inputs and --data.outputs (and both test files, or neither), or "
                 "else --data.snapshots."
             )
-        geometry = Geometry(self.mesh, self.mass, self.check_order and not self._as_before)
-        pair_by, reader = (POSITION, read_as_before) if self._as_before else (self.pair_by, read_source)
-        read = read_pairs(self.given, self.given_test, self.axes, geometry.sizes, pair_by, self.skip_failed, reader)
+        mesh = self.mesh if self.cells is None else mesh_of_cells(self.cells, self.points[0], self.mesh)
+        geometry = Geometry(mesh, self.mass, self.check_order and not self._as_before)
+        read, shapes = self._read(geometry)
         masks = self._masks(read.own)
         own, both = ([m.filled(s) for m, s in zip(masks, pair, strict=True)] for pair in (read.own, read.both))
-        finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed)
+        finite = Finite.of(both[0], both[1], len(own[0]), self.skip_failed, tangled_among(shapes))
         own, both = ([finite.among(samples) for samples in pair] for pair in (own, both))
         self._indices = np.flatnonzero(finite.kept)
-        spaces = self.spaces or [self._space(geometry, own[0], False), self._space(geometry, own[1], True)]
+        spaces = self.spaces or self._spaces(geometry, own, shapes)
         rows = [_rows(samples, space) for samples, space in zip(both, spaces, strict=True)]
         sources = [samples.parts[0][0] for samples in own]
         count, choices = len(own[0]), Choices()
@@ -146,13 +157,37 @@ class ArrayDataModule(SnapshotDataModule):
                 "seed": self.seed,
                 "n_before_test": finite.n_before_test,
                 "input_columns": sources[0].columns,
+                **({} if given[0] else {SHAPES_ARE_INPUTS: True}),
                 "inputs_in_columns": own[0].parts[0][1] > end_axes(replace(sources[0], axis=None))[0],
             },
             groups=cases if cases.max() + 1 < len(cases) else None,
             own_test=len(cases) > count,
             choices={**describe(read, input_space, output_space, self._norm), **choices},
         )
+        if shapes is not None:
+            space = shapes.space(output_space)
+            derived = {POINTS: Side(_rows(finite.among(shapes.samples), space), space, splits)}
+            snapshots = replace(snapshots, derived=derived, choices={**snapshots.choices, "shapes": shapes.choice})
         return finite.noted_in(snapshots)
+
+    def _read(self, geometry: Geometry) -> tuple[Pairs, Shapes | None]:
+        """The inputs and outputs, and the shape of each sample if that varies."""
+        pair_by, reader = (POSITION, read_as_before) if self._as_before else (self.pair_by, read_source)
+        given, given_test, shapes = self.given, self.given_test, None
+        if given[0] is None:
+            given, given_test, shapes = shapes_as_inputs(given[1], given_test[1], self.points, geometry.mesh)
+            pair_by = POSITION
+        read = read_pairs(given, given_test, self.axes, geometry.sizes, pair_by, self.skip_failed, reader)
+        if shapes is None and not self._as_before:
+            shapes = Shapes.of([samples.parts[0][0] for samples in read.unpaired], self.points, geometry.mesh)
+        return read, shapes and shapes.paired_as(read)
+
+    def _spaces(self, geometry: Geometry, own: list[Samples], shapes: Shapes | None) -> list[Space]:
+        """The spaces of the inputs and of the outputs."""
+        if shapes is not None and self.given[0] is None:
+            outputs = self._space(geometry, own[1], True)
+            return [shapes.space(outputs), outputs]
+        return [self._space(geometry, own[0], False), self._space(geometry, own[1], True)]
 
     @property
     def _norm(self) -> str | None:
@@ -161,6 +196,8 @@ class ArrayDataModule(SnapshotDataModule):
             return "the space that you gave"
         if self.mass is not None:
             return f"the matrix {self.mass if isinstance(self.mass, str | Path) else 'that you gave'}"
+        if self.cells is not None:
+            return "the mass matrix of the cells that you gave"
         return None if self.mesh is None else f"the mass matrix of {self.mesh}"
 
     def _shape_for_users(self, samples: Samples) -> tuple[int, ...]:
@@ -187,7 +224,8 @@ class ArrayDataModule(SnapshotDataModule):
     ) -> tuple[Rows, Space]:
         """The "input" or "output" rows, and their space with a field for each variable that `measured` rows show."""
         statement, option = self.fields[role], f"--data.{role}_fields"
-        if self._as_checkpoint_2 or self.spaces or (space.element == "parameters" and statement is None):
+        is_settled = space.element == "parameters" or (role == "input" and self.given[0] is None)
+        if self._as_checkpoint_2 or self.spaces or (is_settled and statement is None):
             return rows, space
         sample = flat(rows, some_of(measured, space.size))
         sizes = Sizes.of(sample)

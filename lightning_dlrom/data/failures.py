@@ -1,6 +1,6 @@
 """Naming the snapshots that look like failed solves, and going on without them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -15,39 +15,51 @@ from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array, Indices
 
 LEFT_OUT = "snapshots left out"
+_TANGLED = "the mesh is tangled"
+_REMEDY = "Mend or remove those, or pass --data.skip_failed true to train without them."
 
 
 @dataclass(frozen=True)
 class Finite:
-    """Which of a user's samples hold no NaN or infinity. Nothing can be measured on the others, so they go first.
+    """Which of a user's samples hold no NaN, no infinity and no tangled mesh.
+
+    Nothing can be measured on the others, so they go first.
 
     Attributes:
         kept: Whether each sample is finite. Those of the user's test files come last.
         n_before_test: The number of samples before those.
         failed_inputs: The finite inputs whose outputs are not; None if there are none.
+        tangled: The samples that are finite, but whose mesh is tangled.
     """
 
     kept: NDArray[np.bool_]
     n_before_test: int
     failed_inputs: Array | None = None
+    tangled: Indices = field(default_factory=lambda: np.empty(0, int))
 
     @classmethod
-    def of(cls, inputs: Samples, outputs: Samples, n_before_test: int, skip_failed: bool) -> Self:
-        """Find them. Unless `skip_failed`, any other sample is refused by its number."""
+    def of(cls, inputs: Samples, outputs: Samples, n_before_test: int, skip_failed: bool, tangled: Indices) -> Self:
+        """Find them, given the `tangled` ones. Unless `skip_failed`, any other sample is refused by its number."""
         kept = np.ones(len(inputs), bool)
         if not skip_failed:
             for samples in (inputs, outputs):
-                samples.check_finite("Mend or remove those, or pass --data.skip_failed true to train without them.")
+                samples.check_finite(_REMEDY)
+            if len(tangled):
+                found = _named([(_TANGLED, tangled)], n_before_test)
+                raise InputError(f"Some cells are turned inside out, or have no size: {found}. {_REMEDY}")
             return cls(kept, n_before_test)
         bad_inputs, bad_outputs = inputs.not_finite(), outputs.not_finite()
         kept[bad_inputs] = kept[bad_outputs] = False
+        tangled = tangled[kept[tangled]]
+        kept[tangled] = False
         if not kept[:n_before_test].any() or not (kept[n_before_test:].any() or n_before_test == len(kept)):
             raise InputError(
-                f"Every {'test ' * int(kept[:n_before_test].any())}sample has NaN or infinity, so --data.skip_failed "
-                "would leave none. Mend them, or remove the values that no sample has."
+                f"Every {'test ' * int(kept[:n_before_test].any())}sample has NaN or infinity"
+                f"{' or a tangled mesh' if len(tangled) else ''}, so --data.skip_failed would leave none. "
+                "Mend them, or remove the values that no sample has."
             )
-        failed = np.setdiff1d(bad_outputs, bad_inputs)
-        return cls(kept, n_before_test, inputs[failed] if len(failed) else None)
+        failed = np.setdiff1d(np.union1d(bad_outputs, tangled), bad_inputs)
+        return cls(kept, n_before_test, inputs[failed] if len(failed) else None, tangled)
 
     def among(self, samples: Samples) -> Samples:
         """The finite ones of some samples, which may end before the test files."""
@@ -58,7 +70,8 @@ class Finite:
         numbers = np.flatnonzero(~self.kept)
         if not len(numbers):
             return snapshots
-        reason = _named([("there is NaN or infinity", numbers)], self.n_before_test)
+        faults = [("there is NaN or infinity", np.setdiff1d(numbers, self.tangled)), (_TANGLED, self.tangled)]
+        reason = _named(faults, self.n_before_test)
         return _with_record(snapshots, Choice(len(numbers), reason, "--data.skip_failed"), self.failed_inputs)
 
 

@@ -1,6 +1,7 @@
 """The space that a sample lies in, from the mesh or mass matrix that a user gave, or else from its shape."""
 
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class Geometry:
     """The mesh and mass matrix that a user gave, if any.
 
     Args:
-        mesh: A mesh file.
+        mesh: A mesh file; or a mesh, and what messages call it.
         mass: FILE[:KEY], or a matrix.
         check_order: Whether to refuse outputs whose order is plainly not the mesh's.
 
@@ -39,9 +40,11 @@ class Geometry:
         sizes: How many values they allow along the spatial axis of a sample.
     """
 
-    def __init__(self, mesh: Path | None, mass: Any, check_order: bool = True) -> None:
-        self.mesh_name, self.mass_name = mesh, mass if isinstance(mass, str | Path) else "The mass matrix"
-        self.mesh = None if mesh is None else open_mesh(Path(mesh))
+    def __init__(self, mesh: Path | tuple[Mesh, str] | None, mass: Any, check_order: bool = True) -> None:
+        opened = (open_mesh(Path(mesh)), str(mesh)) if isinstance(mesh, str | os.PathLike) else mesh
+        self.mesh: Mesh | None = opened[0] if opened else None
+        self.mesh_name = opened[1] if opened else None
+        self.mass_name = mass if isinstance(mass, str | Path) else "The mass matrix"
         self.mass = None if mass is None else read_matrix(mass)
         self.check_order = check_order
         # Values lie at all points, in the cells, or at the points that cells use: solvers drop the others.

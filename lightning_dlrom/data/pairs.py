@@ -26,11 +26,13 @@ class Pairs:
         own: The two, without the user's own test.
         both: The same with that test at their end.
         pairings: How they were paired: first the training files, and then the test files if there are any.
+        unpaired: The outputs of the same files, in the order in which they were read.
     """
 
     own: list[Samples]
     both: list[Samples]
     pairings: list[Pairing]
+    unpaired: list[Samples]
 
 
 def read_pairs(
@@ -65,13 +67,14 @@ def read_pairs(
     ]
     found = sample_axes(sources[0], sources[1], (chosen[0], chosen[1]), dofs)
     own, pairing = _paired(sources, list(found), pair_by, skip_failed)
+    unpaired = [Samples([(sources[1], found[1])])]
     if not tests:
-        return Pairs(own, own, [pairing])
+        return Pairs(own, own, [pairing], unpaired)
 
     test_axes = [matching_axis(test, s.shape, axis) for test, s, axis in zip(tests, own, found, strict=True)]
     held_out, test_pairing = _paired(tests, test_axes, pair_by, skip_failed)
     both = [Samples([*first.parts, *second.parts]) for first, second in zip(own, held_out, strict=True)]
-    return Pairs(own, both, [pairing, test_pairing])
+    return Pairs(own, both, [pairing, test_pairing], [*unpaired, Samples([(tests[1], test_axes[1])])])
 
 
 def _read(reader: Reader, given: tuple[Any, Any], title: str, like: list[Source | None]) -> list[Source]:

@@ -10,9 +10,12 @@ from lightning_dlrom.data.description import announce_read
 from lightning_dlrom.data.layout import matching_axis
 from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.readers import read
+from lightning_dlrom.data.readers.shapes import read_points, with_coordinates
 from lightning_dlrom.data.readers.source import Samples, Source, solid
 from lightning_dlrom.data.sampling import some_of
+from lightning_dlrom.data.shapes import SHAPES_ARE_INPUTS
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.spaces.mesh import finest_mesh
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.names import are_names, training_names
 
@@ -29,7 +32,10 @@ def read_queries(rom: Surrogate, given: str, axis: int | None = None) -> tuple[S
         The samples, and whether the file holds a single one, without a sample axis.
     """
     space, origin = rom.input_space, rom.info.get("origin", {})
-    source = read(given, "inputs", like=Source(np.empty(1), "the surrogate", space=space))
+    if origin.get(SHAPES_ARE_INPUTS) and (mesh := finest_mesh(space)) is not None:
+        source = with_coordinates(read_points(given, mesh, "inputs"), space.shape[-1])
+    else:
+        source = read(given, "inputs", like=Source(np.empty(1), "the surrogate", space=space))
     if source.turned is not None:  # Several keys, which can be joined along either end.
         in_columns = source.shape[1] != space.size if axis is None else axis != 0
         source, axis = (source.turned if in_columns else source), None

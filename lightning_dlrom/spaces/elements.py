@@ -6,11 +6,12 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces.mesh import Block, Mesh
-from lightning_dlrom.spaces.space import Array, Indices
+from lightning_dlrom.spaces.space import Array, Indices, volumes
 
 
 class Shape(NamedTuple):
@@ -42,9 +43,9 @@ SHAPES = {
     "wedge": Shape((2, 1), {6: 13, 12: 31, 15: 26, 18: 32}, 73),
 }
 _PYRAMIDS = {5: 14, 13: 27, 19: 37}
-_ANY_COUNT = {"vertex": 1, "polygon": 7}
+POLYGON, POLYHEDRON = 7, 42
+_ANY_COUNT = {"vertex": 1, "polygon": POLYGON}
 _BEZIER = range(75, 82)
-POLYHEDRON = 42
 
 # The commonest kinds, by their nodes. Their norm is that of linear elements on these simplices. Checkpoints know
 # their snapshots by that norm, so it must not depend on how a release of VTK would split them.
@@ -66,6 +67,8 @@ SPLITS = {
     ],
 }
 
+# A simplex with less than this share of its cell's volume is flat but for round-off.
+FLAT = 1e-7
 # Central differences over this step give the slopes of shape functions to about 1e-10.
 SLOPE_STEP = 1e-5
 # This many cells show where each node lies, even if some are curved.
@@ -173,6 +176,12 @@ def simplices_in(mesh: Mesh, numbers: Indices) -> tuple[Indices, Indices]:
         parents.append(np.asarray(split.cell_data["parent"])[wanted])
     order = np.argsort(np.concatenate(parents), kind="stable")
     return np.concatenate(simplices)[order].astype(np.int64), np.concatenate(parents)[order]
+
+
+def are_solid(mesh: Mesh, simplices: Indices, parents: Indices) -> NDArray[np.bool_]:
+    """Which simplices have a volume. Collapsed cells, and polygons with nodes along their edges, give flat ones."""
+    sizes = volumes(mesh.vertices[simplices])
+    return sizes > FLAT * np.bincount(parents, sizes)[parents]
 
 
 def quadrature(shape: Shape, count: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.spaces.space import Array, Indices
+from lightning_dlrom.spaces.space import Array, Indices, Space
 
 # VTK's flag, in the array of this name, for a cell that another piece of a parallel run owns.
 GHOSTS, DUPLICATE_CELL = "vtkGhostType", 1
@@ -180,6 +180,12 @@ class Mesh:
             ghosts=None if self.ghosts is None else self.ghosts[self.domain],
             faces=faces,
         )
+
+
+def finest_mesh(space: Space | None) -> Mesh | None:
+    """The mesh of the user's file that a space came from, if any. Of a Taylor–Hood pair, the one with most points."""
+    meshes = [Mesh(**state) for state in space.mesh["meshes"]] if space is not None and space.mesh else []
+    return max(meshes, key=lambda mesh: len(mesh.points), default=None)
 
 
 def _means(rows: Array, groups: Indices, count: int) -> Array:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from lightning_dlrom.spaces.elements import (
     POLYHEDRON,
     SPLITS,
+    are_solid,
     local_masses,
     reference_nodes,
     shape_of,
@@ -18,13 +18,11 @@ from lightning_dlrom.spaces.elements import (
 )
 from lightning_dlrom.spaces.mesh import Mesh
 from lightning_dlrom.spaces.meshes import tiled
-from lightning_dlrom.spaces.space import Field, Indices, Space, volumes
+from lightning_dlrom.spaces.space import Field, Space, volumes
 
 # Points that no cell uses, and ghosts, are no part of the domain. This share of the largest weight keeps the norm
 # definite there.
 TINY_WEIGHT = 1e-12
-# A simplex with less than this share of its cell's volume is flat but for round-off.
-FLAT = 1e-7
 # Nodes within this share of a cell's size of their places on a straight cell lie there but for single precision.
 STRAIGHT = 1e-4
 
@@ -68,7 +66,7 @@ def _in_cells(mesh: Mesh) -> Space:
     weights *= np.isin(mesh.domain, mesh.owned)
     pieces = np.bincount(places, minlength=count).clip(1)
     centres = np.column_stack([np.bincount(places, x, count) / pieces for x in corners.mean(axis=1).T])
-    solid = _are_solid(mesh, simplices, parents) & np.isin(parents, mesh.owned)
+    solid = are_solid(mesh, simplices, parents) & np.isin(parents, mesh.owned)
     field = Field.scalar(centres, places[solid, None], corners[solid], 0)
     return Space(sp.diags_array(weights, format="csr"), (count,), {"u": field}, "DG0")
 
@@ -88,15 +86,9 @@ def _at_points(mesh: Mesh) -> Space:
             gram += sp.csr_array((local_masses(shape, block, vertices).ravel(), places), shape=gram.shape)
             is_linear &= ~np.isin(parents, block.numbers)
     gram += Space.p1(vertices, simplices[is_linear]).gram
-    solid = simplices[_are_solid(mesh, simplices, parents)]
+    solid = simplices[are_solid(mesh, simplices, parents)]
     field = _on_straight_simplices(mesh) or Field.scalar(vertices, solid, vertices[solid])
     return Space(gram, (len(vertices),), {"u": field}, f"P{max(degrees)}")
-
-
-def _are_solid(mesh: Mesh, simplices: Indices, parents: Indices) -> NDArray[np.bool_]:
-    """Which simplices have a volume. Collapsed cells, and polygons with nodes along their edges, give flat ones."""
-    sizes = volumes(mesh.vertices[simplices])
-    return sizes > FLAT * np.bincount(parents, sizes)[parents]
 
 
 def _on_straight_simplices(mesh: Mesh) -> Field | None:

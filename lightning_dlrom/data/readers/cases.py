@@ -9,11 +9,12 @@ import numpy as np
 
 from lightning_dlrom.data.readers.keyed import joined, sliced
 from lightning_dlrom.data.readers.lazy import Index, check_shape
-from lightning_dlrom.data.readers.meshes import stacked
 from lightning_dlrom.data.readers.points import on_points
 from lightning_dlrom.data.readers.source import Source, some
+from lightning_dlrom.data.readers.stacks import ShapeStack, stacked
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array, Space
+from lightning_dlrom.spaces.mesh import finest_mesh
 from lightning_dlrom.spaces.space import sorted_order
 
 # Coordinates and the variables of a flow take about as many columns. A wider table without names is a grid.
@@ -46,7 +47,7 @@ def stack_meshes(
     steps = cut[1:] if cut and first.shape[0] > 1 and cut[0] is not ... else None
     shape = sliced(first, steps).shape
     notes: dict[str, None] = {}
-    moves: list[bool] = []
+    reference, shapes, moves_in_time = finest_mesh(mesh), ShapeStack(), []
 
     def row_of(path: Path) -> Array:
         source = first if path is paths[0] else read_one(path, first)
@@ -54,7 +55,9 @@ def stack_meshes(
             raise InputError(f"{path} is on another mesh than {paths[0]}. Interpolate all cases to one mesh.")
         source = sliced(source, steps)
         notes.update(dict.fromkeys(source.notes))
-        moves.append(source.points_move)
+        if reference is not None:
+            shapes.append(None if source.points is None else source.points[0], reference.points)
+        moves_in_time.append(source.points is not None and not (source.points == source.points[0]).all())
         if source.shape[0] != shape[0]:
             raise InputError(
                 f"{path} has {source.shape[0]} steps, but {paths[0]} has {shape[0]}. Take the same steps of each with "
@@ -68,7 +71,9 @@ def stack_meshes(
     else:
         # The space of a trajectory is known already if these are test files.
         space = mesh if mesh.shape == shape else mesh.over(np.arange(shape[0], dtype=float))
-    source = Source(array, name, 0, space, notes=tuple(notes)[:MAX_NOTES], cases=cases, points_move=any(moves))
+    source = Source(array, name, 0, space, notes=tuple(notes)[:MAX_NOTES], cases=cases)
+    if (points := shapes.array()) is not None:
+        source = replace(source, points_move=True, points=None if any(moves_in_time) else points)
     return sliced(source, cut[:1] if cut and steps is not None else cut)
 
 

@@ -36,13 +36,15 @@ def read(given: Any, role: str, like: Source | None = None) -> Source:
 
     Args:
         given: "FILE[:KEY]", where FILE may be a folder or a pattern with a file for each case; or an array, a tensor
-            or a pandas DataFrame.
+            or a pandas DataFrame. A source that has been read stays as it is.
         role: What messages call an array in memory.
         like: A source whose mesh a mesh file must have.
 
     Returns:
         The source. Its array may still be on disk.
     """
+    if isinstance(given, Source):
+        return given
     if not isinstance(given, str | Path):
         return _in_memory(given, role)
     (path, key), name = split_key(given), os.fspath(given)

@@ -118,6 +118,7 @@ def sliced(source: Source, cut: Index | None) -> Source:
         columns=source.columns and source.columns[slices[-1]],
         labels={header: cells[slices[0]] for header, cells in source.labels.items()},
         cases=source.cases and source.cases[slices[0]],
+        points=None if source.points is None else source.points[slices[0]],
         doubtful_header=source.doubtful_header and not slices[0].start,
     )
 

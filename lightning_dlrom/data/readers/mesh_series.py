@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_dlrom.data.readers.mesh_variables import PREFIXES, Variable
 from lightning_dlrom.data.readers.source import choose_key
+from lightning_dlrom.data.readers.stacks import ShapeStack
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.spaces.formats.steps import Step, Stored
@@ -28,18 +29,20 @@ class Series:
     Attributes:
         variables: Those variables by their place in a row, once the rows have been read.
         notes: What was decided or left out, likewise.
+        shapes: The points of each row, likewise.
     """
 
     def __init__(self, path: Path, key: str | None, variables: list[Variable]) -> None:
         self.path, self.key, self.variables = path, key, dict(enumerate(variables))
         self.notes: set[str] = set()
+        self.shapes = ShapeStack()
         self._expected = len(variables)
         self._keys: list[str] = []
         self._present: set[str] = set()
 
     def rows(self, steps: Iterable[Step]) -> Iterator[Array]:
         """For each time, the values of all variables end to end. Each variable may come in steps of its own."""
-        waiting: list[deque[tuple[float | None, Array]]] = []
+        waiting: list[deque[tuple[float | None, Array, Array | None]]] = []
         times_seen: set[float | None] = set()
         times_read: set[float | None] = set()
         for step in (step for step in steps if step.arrays):
@@ -51,12 +54,16 @@ class Series:
                 if (stored := self._pick(step, key)) is not None:
                     if place not in self.variables:
                         self.variables[place] = Variable.first_seen(stored, step)
-                    waiting[place].append((step.time, self.variables[place].read(stored, step)))
+                    values = self.variables[place].read(stored, step)
+                    waiting[place].append((step.time, values, self.variables[place].moved_points))
             if all(waiting):
-                times, parts = zip(*(queue.popleft() for queue in waiting), strict=True)
+                times, parts, points = zip(*(queue.popleft() for queue in waiting), strict=True)
                 if len(set(times)) > 1:
                     raise self._at_other_times()
                 times_read.add(times[0])
+                meshes = [self.variables[place].mesh for place in range(len(points))]
+                finest = np.argmax([len(mesh.points) for mesh in meshes])
+                self.shapes.append(points[finest], meshes[finest].points)
                 yield np.concatenate(parts)
         if not times_read:
             raise self._missing([key for key, queue in zip(self._keys, waiting, strict=True) if not queue])

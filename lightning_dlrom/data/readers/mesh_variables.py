@@ -26,11 +26,15 @@ class Variable:
         shape: That of one value.
         mesh: The mesh whose numbering all steps are brought into.
         origin: What messages call the file of that mesh.
+
+    Attributes:
+        moved_points: Those of the step that was read last; None if they lie where the mesh has them.
     """
 
     def __init__(self, name: str, in_cells: bool, shape: Iterable[int], mesh: Mesh, origin: str) -> None:
         self.name, self.in_cells, self.shape, self.mesh, self.origin = name, in_cells, tuple(shape), mesh, origin
-        self.was_renumbered = self.has_moved = False
+        self.was_renumbered = False
+        self.moved_points: Array | None = None
         self._last_mesh = mesh
         self._order: Indices | slice = slice(None)
         if in_cells and np.ptp(mesh.kinds):
@@ -63,11 +67,12 @@ class Variable:
     def _renumbering(self, mesh: Mesh, step: Step) -> Indices:
         check(mesh, step.name)
         order = renumbering(mesh, self.mesh, self.in_cells)
+        self.moved_points = None
         if order is not None:
             self.was_renumbered |= bool((np.diff(order) < 0).any())
             return order
         if have_same_cells(mesh, self.mesh):
-            self.has_moved = True
+            self.moved_points = mesh.points.copy()
             return self.mesh.domain if self.in_cells else np.arange(len(mesh.points))
         raise InputError(
             f"{step.name} is on another mesh ({len(mesh.points)} points, {len(mesh.domain)} cells) than {self.origin} "

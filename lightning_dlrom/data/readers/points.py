@@ -36,7 +36,9 @@ def with_points_checked(source: Source, like: Source | None) -> Source:
             )
     elif source.points_move and source.space is not None and source.space.mesh is not None:
         space = replace(source.space, mesh={**source.space.mesh, "points_move": True})
-        note = "the points move between snapshots, so values go by their numbers, and the mesh is the first one's"
+        note = "the points move between snapshots, so values go by their numbers"
+        if source.points is None:
+            note += "; they move in time too, so the norm is that of the first mesh"
         return replace(source, space=space, notes=(*source.notes, note))
     return source
 

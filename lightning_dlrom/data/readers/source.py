@@ -40,6 +40,7 @@ class Source:
         turned: The same variables with their last axes counting the samples, if those agree too.
         key: The name of the one array that the user picked from a file, without its groups.
         points_move: Whether some samples have the cells of `space`, but their points elsewhere.
+        points: Then the points of each sample, by sample, point and coordinate; None if they move within a sample too.
     """
 
     array: Any
@@ -56,6 +57,7 @@ class Source:
     turned: "Source | None" = None
     key: str | None = None
     points_move: bool = False
+    points: Any = None
 
     def __post_init__(self) -> None:
         check_numeric(self.array.dtype, self.name)
