@@ -12,7 +12,8 @@ from matplotlib.ticker import LogFormatter, NullFormatter
 from matplotlib.tri import Triangulation
 
 from lightning_dlrom.spaces import Array, Field, Space
-from lightning_dlrom.spaces.evaluation import evaluation, simplices
+from lightning_dlrom.spaces.cells import Cells, simplices_of_box
+from lightning_dlrom.spaces.evaluation import evaluation
 
 PLAIN_TEXT = {"text.parse_math": False, "font.size": 9}
 # As many fields as fit on a page.
@@ -58,11 +59,17 @@ def curves(lines: Sequence[Curve], xlabel: str, ylabel: str, log: str = "xy") ->
 
 
 @matplotlib.rc_context(PLAIN_TEXT)  # type: ignore[arg-type]
-def fields(space: Space, columns: Mapping[str, Array], order: Sequence[str] = ()) -> bytes:
+def fields(
+    space: Space,
+    columns: Mapping[str, Array],
+    order: Sequence[str] = (),
+    moved: Mapping[str, Sequence[Mapping[str, Field]]] | None = None,
+) -> bytes:
     """Flat samples as a PNG: a titled column for each array, a row for each sample and field.
 
     Vectors are shown by magnitude, trajectories at their last time, and volumes by their middle slice. Only
-    the first few fields are shown: in `order`, if that names them.
+    the first few fields are shown: in `order`, if that names them. If the shape varies, `moved` has the fields on
+    the shape of each sample, by column.
     """
     shown = {name: space.fields[name] for name in order or space.fields if space.fields[name].dofs.size > 1}
     shown = dict(list(shown.items())[:MAX_FIELDS]) or {"values": Field.scalar(np.empty((space.size, 0)))}
@@ -74,7 +81,8 @@ def fields(space: Space, columns: Mapping[str, Array], order: Sequence[str] = ()
     for j, (name, field) in enumerate(shown.items()):
         painter = _Painter(field)
         for k, (title, samples) in enumerate(columns.items()):
-            for axes, sample in zip(grid[:, j, k], samples, strict=True):
+            for i, (axes, sample) in enumerate(zip(grid[:, j, k], samples, strict=True)):
+                painter = _Painter(moved[title][i][name]) if moved and name in space.fields else painter
                 values = sample[field.dofs[-1]]
                 painter.draw(axes, values[0] if len(values) == 1 else np.linalg.norm(values, axis=0))
                 axes.set_title(f"{title}: {name}" if len(shown) > 1 else title)
@@ -92,12 +100,18 @@ class _Painter:
         self.extent = tuple(bound(field.nodes[:, i]) for i in (0, 1) for bound in (np.min, np.max))
         if field.grid:
             return
-        cells, corners, degree = simplices(field)
+        own = Cells.of(field)
+        cells, corners, degree = own.nodes, own.corners, own.degree
         low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
         # A cell on a periodic seam has nodes on the far side, and a triangle through them would cover the picture.
         seamless = np.abs(field.nodes[cells].mean(axis=1) - corners.mean(axis=1)).max() < 1e-6 * (high - low).max()
-        if dimension == 2 and degree == 1 and seamless:
-            self.mesh = Triangulation(field.nodes[:, 0], field.nodes[:, 1], cells)
+        if dimension == own.dimension == 2 and degree <= 1 and seamless:
+            pieces = simplices_of_box(2) if own.boxes else [[0, 1, 2]]
+            # Each cell has corners of its own, so that the picture shows jumps and leaves holes empty.
+            triangles = np.arange(corners.size // 2).reshape(len(corners), -1)[:, pieces].reshape(-1, 3)
+            self.mesh = Triangulation(corners[..., 0].ravel(), corners[..., 1].ravel(), triangles)
+            distances = np.linalg.norm(corners[:, :, None] - field.nodes[cells][:, None], axis=-1)
+            self.node_at_corner = np.take_along_axis(cells, distances.argmin(axis=2), axis=1).ravel()
             return
         self.extent = low[0], high[0], low[1], high[1]
         axes = [
@@ -113,7 +127,7 @@ class _Painter:
             axes.plot(x[order], values[order], ".-" if len(values) < 40 else "-", linewidth=1)
             return
         if self.mesh is not None:
-            image = axes.tripcolor(self.mesh, values, shading="gouraud")
+            image = axes.tripcolor(self.mesh, values[self.node_at_corner], shading="gouraud")
             axes.set_aspect("equal")
         else:
             picture: Any

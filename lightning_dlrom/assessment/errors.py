@@ -1,8 +1,8 @@
-"""Errors of any map on a split, in full space and float64."""
+"""Errors of any map on a split, in full space and float64. Where the shape varies, each sample's own gives the norm."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +11,8 @@ import torch
 from lightning_dlrom.metrics import FieldErrors
 from lightning_dlrom.reduction import some_vanish
 from lightning_dlrom.snapshots import Side, Snapshots, Split
-from lightning_dlrom.spaces import Array, Space
+from lightning_dlrom.spaces import POINTS, Array, Indices, Space
+from lightning_dlrom.spaces.moving import moving_space
 
 Approximation = Callable[[Array, Array], Array]
 """Maps flat rows (μ, u) to approximations of u."""
@@ -49,6 +50,27 @@ def field_norms(space: Space, rows: Array) -> Array:
     return np.sqrt((sums @ energies).clip(0)).T
 
 
+class OwnShapes(NamedTuple):
+    """The moved points of some samples, as flat rows, and the space of those."""
+
+    points: Array
+    space: Space
+
+    @classmethod
+    def of(cls, snapshots: Snapshots, split: Split, positions: Indices) -> "OwnShapes | None":
+        """Those at increasing positions within a split; None if the shape does not vary."""
+        side = snapshots.derived.get(POINTS)
+        if side is None or not len(positions):
+            return None
+        return cls(side.take(snapshots.inputs.splits[split][positions]), side.space)
+
+    def field_norms(self, space: Space, blocks: Sequence[Array]) -> Array:
+        """‖v‖ by block, sample and field. Each block has a row for each of these samples."""
+        moving = moving_space(space, self.space)
+        norms = [moving.field_norms(x, np.array([rows[i] for rows in blocks])) for i, x in enumerate(self.points)]
+        return np.stack(norms, axis=1)
+
+
 class ErrorTally:
     """Adds up the errors of one approximation, field by field.
 
@@ -67,7 +89,10 @@ class ErrorTally:
 
     def add(self, u: Array, approximation: Array) -> None:
         """Count some flat solutions and their approximations."""
-        norms = torch.from_numpy(np.array([field_norms(self.space, v) for v in (u - approximation, u, u - self.mean)]))
+        add_to_each([self], u, [approximation])
+
+    def add_norms(self, norms: torch.Tensor) -> None:
+        """Count some samples, given ‖e‖, ‖u‖ and ‖u − ū‖, each by sample and field."""
         self.whole.update(*norms.norm(dim=2))
         for metric, of_field in zip(self.fields, norms.unbind(dim=2), strict=True):
             metric.update(*of_field)
@@ -86,6 +111,18 @@ class ErrorTally:
         return {"mean": mean, **{key: max(values, default=None) for key, values in defined.items()}}
 
 
+def add_to_each(
+    tallies: Sequence[ErrorTally], u: Array, approximations: Sequence[Array], shapes: OwnShapes | None = None
+) -> None:
+    """Count some solutions in several tallies of their space, each with its own approximation of them."""
+    space = tallies[0].space
+    blocks = [u, u - tallies[0].mean, *(u - approximation for approximation in approximations)]
+    found = np.array([field_norms(space, v) for v in blocks]) if shapes is None else shapes.field_norms(space, blocks)
+    sizes, deviations, *errors = torch.from_numpy(found)
+    for tally, error in zip(tallies, errors, strict=True):
+        tally.add_norms(torch.stack([error, sizes, deviations]))
+
+
 def figures(metric: FieldErrors) -> Figures:
     """A metric's figures as plain numbers; None where one is not defined."""
     return {name: float(value) if math.isfinite(value) else None for name, value in metric.compute().items()}
@@ -94,9 +131,9 @@ def figures(metric: FieldErrors) -> Figures:
 def tallies(snapshots: Snapshots, split: Split, approximations: dict[str, Approximation]) -> dict[str, ErrorTally]:
     """The errors of each approximation, from one pass over a split."""
     found = {name: ErrorTally(snapshots.outputs.space, snapshots.outputs.mean) for name in approximations}
-    for mu, u in snapshots.blocks(split):
-        for name, approximate in approximations.items():
-            found[name].add(u, approximate(mu, u))
+    for number, (mu, u) in enumerate(snapshots.blocks(split)):
+        shapes = OwnShapes.of(snapshots, split, number * snapshots.block_size + np.arange(len(u)))
+        add_to_each(list(found.values()), u, [approximate(mu, u) for approximate in approximations.values()], shapes)
     return found
 
 

@@ -1,6 +1,6 @@
 """A trained model's errors beside the eigenvalue tails, as numbers and pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Tails
-from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, tallies
+from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, OwnShapes, measure, tallies
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.snapshots import Snapshots, Split
+from lightning_dlrom.spaces import POINTS, Array, Field, Space
+from lightning_dlrom.spaces.moving import moving_space
 
 LABELS = {"pod": "POD", "autoencoder": "autoencoder", "rom": "surrogate"}
 
@@ -67,12 +69,14 @@ class Summary:
         split: Where errors are measured.
         latent_dim: n.
         approximations: The maps to measure; "rom" is the surrogate.
+        derived: The surrogate's map to each derived output, by name.
     """
 
     snapshots: Snapshots
     split: Split
     latent_dim: int
     approximations: dict[str, Approximation]
+    derived: dict[str, Approximation] = field(default_factory=dict)
 
     @cached_property
     def tails(self) -> Tails:
@@ -92,6 +96,18 @@ class Summary:
     def field_errors(self) -> dict[str, Figures]:
         """The surrogate's figures on each field alone, if there are several."""
         return self._tallies["rom"].by_field() if len(self.snapshots.outputs.space.fields) > 1 else {}
+
+    def _set_of(self, name: str) -> Snapshots:
+        """The set with a derived output in place of the solution."""
+        return replace(self.snapshots, outputs=self.snapshots.derived[name])
+
+    @cached_property
+    def derived_errors(self) -> dict[str, Figures]:
+        """The surrogate's figures on each derived output."""
+        errors = {name: measure(self._set_of(name), self.split, {name: f})[name] for name, f in self.derived.items()}
+        if POINTS in errors:  # The size of a position depends on the origin, so only its spread is a fair measure.
+            errors[POINTS].update(relative=None, normalized=None)
+        return errors
 
     @property
     def worst_fields(self) -> list[str]:
@@ -113,8 +129,8 @@ class Summary:
             errors += np.abs(self.approximations["rom"](mu, u) - u).sum(axis=0)
             sizes += np.abs(space.with_masked_as(0.0, u)).sum(axis=0)
         largest = np.empty(space.size)
-        for field in space.fields.values():
-            largest[field.dofs] = sizes[field.dofs].max()
+        for part in space.fields.values():
+            largest[part.dofs] = sizes[part.dofs].max()
         small = (sizes > 0) & (sizes < SMALL * largest)
         ratios = errors[small] / sizes[small]
         off = ratios > max(MIN_HIDDEN_ERROR, HIDDEN * (self.errors["rom"]["normalized"] or 0.0))
@@ -132,13 +148,32 @@ class Summary:
     @cached_property
     def samples_picture(self) -> bytes:
         """True and predicted solutions: of the split's first block, a typical one and the worst."""
-        mu, u = next(self.snapshots.blocks(self.split))
-        space, predicted = self.snapshots.outputs.space, self.approximations["rom"](mu, u)
-        order = np.argsort(space.norm((u - predicted) * self.snapshots.outputs.frame.weights))
+        return self._picture(self.snapshots, self.approximations["rom"], self.worst_fields)
+
+    @cached_property
+    def derived_pictures(self) -> dict[str, bytes]:
+        """The same for each derived output that is more than one number. The moved points show in all of them."""
+        shown = [name for name in self.derived if name != POINTS and self.snapshots.derived[name].space.size > 1]
+        return {name: self._picture(self._set_of(name), self.derived[name], []) for name in shown}
+
+    def _picture(self, snapshots: Snapshots, approximate: Approximation, fields: list[str]) -> bytes:
+        mu, u = next(snapshots.blocks(self.split))
+        space, predicted = snapshots.outputs.space, approximate(mu, u)
+        order = np.argsort(space.norm((u - predicted) * snapshots.outputs.frame.weights))
         rows = list(dict.fromkeys([order[len(order) // 2], order[-1]]))
         columns = {"true": u[rows], "predicted": predicted[rows], "error": (predicted - u)[rows]}
         columns = {title: space.with_masked_as(np.nan, values) for title, values in columns.items()}
-        return figures.fields(space, columns, self.worst_fields)
+        shapes = OwnShapes.of(snapshots, self.split, np.arange(len(u)))
+        moved = None if shapes is None else self._moved_fields(space, mu[rows], shapes.points[rows], shapes.space)
+        return figures.fields(space, columns, fields, moved)
+
+    def _moved_fields(
+        self, space: Space, mu: Array, points: Array, points_space: Space
+    ) -> dict[str, list[dict[str, Field]]]:
+        """For each column of a picture, the fields of each sample: on its true shape, or on the predicted one."""
+        predicted = self.derived[POINTS](mu, points) if POINTS in self.derived else points
+        true, ours = ([moving_space(space, points_space).fields_on(x) for x in rows] for rows in (points, predicted))
+        return {"true": true, "predicted": ours, "error": true}
 
     @property
     def bottleneck(self) -> str | None:

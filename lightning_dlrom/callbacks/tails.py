@@ -16,17 +16,19 @@ def log_summary(loggers: Sequence[Logger], step: int, summary: Summary) -> None:
     """The tails, their slopes and their values at n, the errors, and for W&B a chart, a table and pictures."""
     rows, n = tail_rows(summary.tails), summary.latent_dim
     at_n = rows[n - 1] if n <= len(rows) else [n, 0.0, 0.0]
+    errors = {**summary.errors, **{f"derived/{name}": e for name, e in summary.derived_errors.items()}}
     scalars = {
         "latent_dim": n,
         "tails/input": at_n[1],
         "tails/output": at_n[2],
         "tails/input_slope": summary.tails.input_slope,
         "tails/output_slope": summary.tails.output_slope,
-        **{f"{summary.split}/{name}/{key}": x for name, e in summary.errors.items() for key, x in e.items()},
+        **{f"{summary.split}/{name}/{key}": x for name, e in errors.items() for key, x in e.items()},
     }
     pictures = {}
     if any(isinstance(logger, WandbLogger) for logger in loggers):
         pictures = {"tails/picture": summary.tails_picture, "samples": summary.samples_picture}
+        pictures |= {f"samples of {name}": picture for name, picture in summary.derived_pictures.items()}
     header = ["n", "input tail", "output tail", *(f"{name} error" for name in summary.errors)]
     rows = [[*row, *(e["mean"] if row[0] == n else None for e in summary.errors.values())] for row in rows]
     log_results(loggers, step, scalars, {"tails": (header, rows)}, pictures)

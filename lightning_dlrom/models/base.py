@@ -12,7 +12,15 @@ from pytorch_lightning import Callback
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, figures, on_arrays
+from lightning_dlrom.assessment.errors import (
+    Approximation,
+    ErrorTally,
+    Figures,
+    OwnShapes,
+    add_to_each,
+    figures,
+    on_arrays,
+)
 from lightning_dlrom.choices import Choice
 from lightning_dlrom.data.batches import VAL_BATCH_FACTOR, Batch, EvaluationBatches, SetBatch
 from lightning_dlrom.errors import InputError
@@ -189,10 +197,10 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
         self, batch: Batch, approximations: dict[str, Approximation], but: str | None = None
     ) -> None:
         (mu, u), (space, mean) = batch.exact(), self._solutions()
-        for name, approximate in approximations.items():
-            if name != but:
-                tally = self._counted.setdefault(name, ErrorTally(space, mean, True, self.device))
-                tally.add(u, approximate(mu, u) if len(u) else u)
+        names = [name for name in approximations if name != but]
+        tallies = [self._counted.setdefault(name, ErrorTally(space, mean, True, self.device)) for name in names]
+        shapes = OwnShapes.of(batch.snapshots, batch.split, batch.rows) if isinstance(batch, SetBatch) else None
+        add_to_each(tallies, u, [approximations[name](mu, u) if len(u) else u for name in names], shapes)
 
     def counted_errors(self) -> dict[str, Figures]:
         """The figures of the samples that validation or test steps have seen since the last call, over all ranks."""

@@ -1,5 +1,7 @@
 """The sections that describe a fit and its advice."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from lightning_dlrom import figures
@@ -8,6 +10,8 @@ from lightning_dlrom.assessment.errors import Figures
 from lightning_dlrom.assessment.summary import LABELS, Summary, tail_curves
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.report.page import Section, Table
+from lightning_dlrom.spaces import POINTS
+from lightning_dlrom.spaces.moving import moving_space
 from lightning_dlrom.surrogate.invertible import Certificate
 
 # As many fields as leave the rest of a fit's output on one screen.
@@ -25,10 +29,10 @@ def percent(fraction: float | None) -> str | None:
     return None if fraction is None else f"{100 * fraction:.3g}%"
 
 
-def error_table(errors: dict[str, Figures]) -> Table:
-    """The four figures of each approximation."""
+def error_table(errors: dict[str, Figures], labels: Mapping[str, str] = LABELS) -> Table:
+    """The four figures of each approximation, under its label if it has one."""
     ratios = ("relative", "normalized", "centered")
-    rows = [[LABELS.get(name, name), e["mean"], *(percent(e[key]) for key in ratios)] for name, e in errors.items()]
+    rows = [[labels.get(name, name), e["mean"], *(percent(e[key]) for key in ratios)] for name, e in errors.items()]
     return Table(["", "mean", *ratios], rows)
 
 
@@ -43,6 +47,10 @@ def error_section(summary: Summary) -> Section:
     ]
     if summary.field_errors:
         parts += _field_parts(summary)
+    if summary.derived_errors:
+        parts += ["The surrogate's derived outputs:", error_table(summary.derived_errors, {})]
+    if POINTS in snapshots.derived:
+        parts.append(_shape_sentence(summary))
     if small := summary.small_values:
         error = "more than" if small.error > 1 else f"{percent(small.error)} of"
         parts.append(
@@ -58,6 +66,15 @@ def error_section(summary: Summary) -> Section:
             f"{failed} solves ({share:.1%}) failed and were left out. The surrogate knows nothing of such inputs."
         )
     return Section("Test errors", parts)
+
+
+def _shape_sentence(summary: Summary) -> str:
+    """In which norm the errors of a varying shape are."""
+    snapshots = summary.snapshots
+    spaces = [snapshots.outputs.space, *(snapshots.derived[name].space for name in summary.derived)]
+    fixed = [name for space in spaces for name in moving_space(space, snapshots.derived[POINTS].space).fixed_norms]
+    exception = f", but those of {', '.join(fixed)} in the reference mesh's norm" if fixed else ""
+    return f"Errors are measured on each sample's own shape{exception}. Error bounds are in the reference mesh's norm."
 
 
 def _field_parts(summary: Summary) -> list[str | Table]:
@@ -77,9 +94,12 @@ def picture_sections(summary: Summary) -> list[Section]:
         "constant, the smaller tail bounds the best autoencoder's error. Slopes are fitted over n = 1 to 6."
     )
     samples = "A typical test sample, and below it the worst of those examined."
+    if POINTS in summary.derived:
+        samples += " A prediction is drawn on the predicted shape, and the others on the true one."
     return [
         Section("Eigenvalue tails", [tails, summary.tails_picture]),
         Section("Samples", [samples, summary.samples_picture]),
+        *(Section(f"Samples of {name}", [picture]) for name, picture in summary.derived_pictures.items()),
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +114,7 @@ class MovingSpace:
 
     @property
     def fixed_norms(self) -> list[str]:
-        """The fields with positions that keep the reference mesh's norm: H¹, a user's matrix, or no Lagrange element."""
+        """The fields that keep the reference mesh's norm, since theirs is not that of Lagrange elements in L²."""
         return [name for name, field in self.space.fields.items() if field.nodes.shape[1] and name not in self._weights]
 
     def fields_on(self, points: Array) -> dict[str, Field]:
@@ -147,14 +147,20 @@ class MovingSpace:
         """
         rows, squares = self.space.filled(rows), []
         for name, field in self.space.fields.items():
-            if name in self._weights:
+            if name in self._weights and (mass := self._movers[name](points).mass) is not None:
                 values = (rows * self._is_kept)[:, field.dofs].reshape(-1, len(field.nodes))
-                energies = self._weights[name] * values * (values @ self._movers[name](points).mass)
+                energies = self._weights[name] * values * (values @ mass)
             else:
                 dofs = field.dofs.ravel()
                 energies = rows[:, dofs] * (rows @ self.space.gram)[:, dofs]
             squares.append(energies.reshape(len(rows), -1).sum(axis=1))
         return np.sqrt(np.transpose(squares).clip(0))
+
+
+@lru_cache(maxsize=8)
+def moving_space(space: Space, points_space: Space) -> MovingSpace:
+    """The `MovingSpace` of two spaces. It is built once, since errors are counted a block at a time."""
+    return MovingSpace(space, points_space)
 
 
 def _block(matrix: sp.csr_array, dofs: Indices) -> sp.csr_array:

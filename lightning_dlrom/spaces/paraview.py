@@ -1,36 +1,52 @@
 """Samples as files for ParaView."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.spaces import POINTS
 from lightning_dlrom.spaces.cells import Cells
 from lightning_dlrom.spaces.elements import as_vtk_block
 from lightning_dlrom.spaces.evaluation import evaluation
-from lightning_dlrom.spaces.mesh import GHOSTS, Mesh
+from lightning_dlrom.spaces.mesh import GHOSTS, Mesh, finest_mesh
+from lightning_dlrom.spaces.moving import Carried
 from lightning_dlrom.spaces.on_mesh import space_of_arrays
-from lightning_dlrom.spaces.space import Array, Field, Space
+from lightning_dlrom.spaces.space import Array, Field, Indices, Space
 
 # By dimension: VTK's name for a cell, and our corners in its order.
 _VTK_SIMPLICES = {1: ("line", [0, 1]), 2: ("triangle", [0, 1, 2]), 3: ("tetra", [0, 1, 2, 3])}
 _VTK_BOXES = {2: ("quad", [0, 2, 3, 1]), 3: ("hexahedron", [0, 4, 6, 2, 1, 5, 7, 3])}
 
+Derived = Mapping[str, tuple[Array, Space]]
+NONE_DERIVED: Derived = MappingProxyType({})
 
-def write_vtu(path: str | Path, samples: Array, space: Space) -> list[Path]:
+
+def write_vtu(path: str | Path, samples: Array, space: Space, derived: Derived = NONE_DERIVED) -> list[Path]:
     """Write each field's values at the mesh's points, or in its cells if it is constant there.
 
     A space that came from a mesh file is written with that file's points, cells, order and names.
     Several samples or times give numbered files, which ParaView opens as one series.
+
+    Args:
+        path: The file.
+        samples: One sample or a batch.
+        space: Their space.
+        derived: Further outputs of the same samples by name, each with its space. Numbers become field data, and
+            "points" moves the mesh.
+
+    Returns:
+        The files that were written.
     """
     from lightning_dlrom.spaces.formats.vtk import write_grid
 
     paths = series_paths(Path(path), np.size(samples) // space.size, space)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    for name, grid in zip(paths, series_grids(samples, space), strict=True):
+    for name, grid in zip(paths, series_grids(samples, space, derived), strict=True):
         write_grid(name, grid)
     return paths
 
@@ -59,26 +75,47 @@ class _Column(NamedTuple):
     components: int
 
 
-def series_grids(samples: Array, space: Space) -> Iterator[Any]:
-    """A `pyvista.UnstructuredGrid` with the values of each sample at each time."""
+def series_grids(samples: Array, space: Space, derived: Derived = NONE_DERIVED) -> Iterator[Any]:
+    """A `pyvista.UnstructuredGrid` with the values of each sample at each time. The arguments are `write_vtu`'s."""
+    import pyvista as pv
+
     space = _with_users_fields(space)
     fields = {name: field for name, field in space.fields.items() if field.nodes.shape[1]}
-    # Of the meshes of a Taylor–Hood pair, the one with most nodes can show both.
-    meshes = [Mesh(**state) for state in space.mesh["meshes"]] if space.mesh else []
-    mesh = max(meshes, key=lambda mesh: len(mesh.points), default=None) or _mesh_of(fields or space.fields)
-    columns = _columns(fields, space.mesh["arrays"] if space.mesh else [], mesh, is_users=bool(meshes))
+    mesh = finest_mesh(space) or _mesh_of(fields or space.fields)
+    arrays, is_users = space.mesh["arrays"] if space.mesh else [], bool(space.mesh)
+    rows = np.reshape(samples, (-1, space.size))
+    columns = [(column, rows) for column in _columns(fields, arrays, mesh, is_users)]
 
-    empty = mesh.grid()
+    numbers, points, carried = [], rows, None
+    for name, (values, part) in derived.items():
+        flat = np.reshape(values, (len(rows), part.size))
+        if name == POINTS:
+            points, carried = flat, Carried(mesh.points, part)
+            continue
+        named = {name if len(part.fields) == 1 else f"{name} {own}": field for own, field in part.fields.items()}
+        placed = {key: field for key, field in named.items() if field.nodes.shape[1]}
+        columns += [(column, flat) for column in _columns(placed, [], mesh, is_users)]
+        numbers += [(key, field, flat) for key, field in named.items() if key not in placed]
+
+    empty, times = mesh.grid(), len(space.field().dofs)
     if mesh.ghosts is not None:
         empty.cell_data[GHOSTS] = mesh.ghosts
-    for row in np.reshape(samples, (-1, space.size)):
-        for time in range(len(space.field().dofs)):
-            grid = empty.copy(deep=False)
-            for column in columns:
-                data = grid.cell_data if column.in_cells else grid.point_data
-                # VTK writes names into its XML as they are.
-                data[html.escape(column.name)] = _values(column, row[column.field.dofs[time]].T, mesh)
-            yield grid
+    for sample, time in np.ndindex(len(rows), times):
+        grid = empty.copy(deep=False)
+        if carried is not None:
+            grid.SetPoints(pv.vtk_points(carried(points[sample]).astype(float)))
+        # VTK writes names into its XML as they are.
+        for column, flat in columns:
+            data = grid.cell_data if column.in_cells else grid.point_data
+            data[html.escape(column.name)] = _values(column, flat[sample, _dofs_at(column.field, time, times)].T, mesh)
+        for name, field, flat in numbers:
+            grid.field_data[html.escape(name)] = flat[sample, _dofs_at(field, time, times)].ravel()
+        yield grid
+
+
+def _dofs_at(field: Field, time: int, times: int) -> Indices:
+    """A field's dofs in the file of one of so many times. One with other times shows its last state in all."""
+    return field.dofs[time if len(field.dofs) == times else -1]
 
 
 def _with_users_fields(space: Space) -> Space:
