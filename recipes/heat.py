@@ -19,7 +19,7 @@ class Heat(TimeDependentProblem):
         cells: Cells along each side.
     """
 
-    end_time, steps, saved = 0.1, 20, 10
+    end_time, steps, saved, scheme = 0.1, 20, 10, "euler"
 
     def __init__(self, cells: int = 24) -> None:
         self.cells = cells

@@ -6,7 +6,7 @@ import pytest
 from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import GaussianField, Uniform
 from lightning_dlrom.problems import FiredrakeProblem, TimeDependentProblem, fd
-from lightning_dlrom.problems.firedrake import steps
+from lightning_dlrom.problems.firedrake import factor
 
 pytestmark = pytest.mark.firedrake
 
@@ -58,7 +58,7 @@ def test_a_level_that_nothing_fixes_stops_the_run(settings):
 
 
 def test_constants_are_found_where_lu_is_too_dear(monkeypatch):
-    monkeypatch.setattr(steps, "SMALL_SYSTEM", 0)
+    monkeypatch.setattr(factor, "SMALL_SYSTEM", 0)
     with pytest.raises(InputError, match="constants"):
         solved(Diffusion(options=CG), 0.5, 0.5)
     solved(Diffusion(options=CG, has_reaction=True), 1e-6, 0)
@@ -67,7 +67,7 @@ def test_constants_are_found_where_lu_is_too_dear(monkeypatch):
 @pytest.mark.parametrize(("nonlinear", "small"), [(False, 10**4), (False, 0), (True, 10**4)])
 @pytest.mark.parametrize("mesh", ["square", "line"])
 def test_one_singular_input_fails_alone_and_leaves_no_trace(mesh, nonlinear, small, monkeypatch):
-    monkeypatch.setattr(steps, "SMALL_SYSTEM", small)
+    monkeypatch.setattr(factor, "SMALL_SYSTEM", small)
     solver = Diffusion(mesh, nonlinear=nonlinear, has_reaction=True).solver("firedrake")
     before = solver(np.array([0.5, 0.0]))
     with pytest.raises(SolverError, match=r"singular for this input.*constants"):

@@ -7,10 +7,14 @@ from typing import Any, ClassVar, Literal
 
 from lightning_dlrom.errors import SolverError
 from lightning_dlrom.problems.base import Backend, Problem, Solver, call_with
+from lightning_dlrom.problems.firedrake.inputs import TIME_MESH
+from lightning_dlrom.problems.firedrake.setting import OwnSolve
 from lightning_dlrom.problems.firedrake.solver import FiredrakeSolver
+from lightning_dlrom.problems.firedrake.statement import hook
 from lightning_dlrom.problems.lazy import INSTALL, Expression, fd, has_firedrake
 
 Norm = Literal["L2", "H1", "H10"]
+OPTIONAL_METHODS = ("nullspace", "initial_guess", "mesh_motion", "derived", "solve")
 
 
 class StandIn(ABC):
@@ -30,6 +34,18 @@ class FiredrakeProblem(Problem):
 
     Reach Firedrake through `fd`, so that the file can be imported without it. Methods get the inputs
     that they name after their fixed arguments: a Function for a field, a Constant for a number.
+
+    These methods are optional:
+
+    - `nullspace(self, space)`: a Firedrake `VectorSpaceBasis` or `MixedVectorSpaceBasis`. The solution is
+      L²-orthogonal to it, so a constant gives zero mean.
+    - `initial_guess(self, space, <inputs>)`: where Newton's method starts, as UFL or a Function; by default at zero.
+    - `mesh_motion(self, mesh, <inputs>)`: a UFL vector by which every point of the mesh moves. Or a dict of such
+      vectors by boundary marker: the rest of the boundary then stays, and the interior follows.
+    - `derived(self, u, <inputs>)`: further outputs by name. An integral gives a number. An expression, or a pair of
+      an expression and its function space, gives a field.
+    - `solve(self, space, <inputs>)`: your own code in place of `residual`. It returns a Function in that space, or
+      for a trajectory yields one for each saved time.
 
     Attributes:
         norm: The inner product of solutions. "H10" is ∫∇u·∇v, plus ∫uv over the boundary alone.
@@ -55,6 +71,13 @@ class FiredrakeProblem(Problem):
         """The function space of the input field of that name; continuous and piecewise linear by default."""
         return fd.FunctionSpace(mesh, "CG", 1)
 
+    def boundary_space(self, mesh: Any, marker: int | tuple[int, ...], degree: int = 1) -> Any:
+        """For `input_space`: continuous functions on a part of the boundary alone.
+
+        Methods get such an input as a Function on the whole mesh, of which only that trace has meaning.
+        """
+        return fd.FunctionSpace(fd.Submesh(mesh, mesh.topological_dimension - 1, marker), "CG", degree)
+
     residual: Callable[..., Any]
     """F as a UFL form, from (u, v) and the inputs that it names. It may be nonlinear in u."""
 
@@ -79,7 +102,7 @@ class FiredrakeProblem(Problem):
 
     def backend(self, requested: Backend, mesh_file: Path | None) -> str:
         name = type(self).__name__
-        if not hasattr(self, "residual"):
+        if not hook(self, "residual") and not hook(self, "solve"):
             raise SolverError(f"{name} needs a method residual(self, u, v, mu) that returns its UFL form.")
         if requested != "embedded" and has_firedrake():
             return "firedrake"
@@ -94,7 +117,8 @@ class FiredrakeProblem(Problem):
         return "embedded"
 
     def _stand_in_fits(self) -> bool:
-        if self.stand_in is None or type(self).solver is not FiredrakeProblem.solver:
+        has_more = any(hook(self, name) for name in OPTIONAL_METHODS)
+        if self.stand_in is None or has_more or type(self).solver is not FiredrakeProblem.solver:
             return False
         try:
             return self.statement() == self.stand_in.statement(self)
@@ -104,23 +128,35 @@ class FiredrakeProblem(Problem):
     def solver(self, backend: str, mesh_file: Path | None = None) -> Solver:
         if backend == "embedded" and self.stand_in is not None:
             return self.stand_in.solver(self, mesh_file)
-        return FiredrakeSolver(self, mesh_file, self if isinstance(self, TimeDependentProblem) else None)
+        kind = OwnSolve if hook(self, "solve") else FiredrakeSolver
+        return kind(self, mesh_file, self if isinstance(self, TimeDependentProblem) else None)
 
 
 class TimeDependentProblem(FiredrakeProblem):
-    """(∂u/∂t, v) + F(u; v) = 0, by implicit Euler steps. A snapshot is the trajectory.
+    """(∂u/∂t, v) + F(u; v) = 0, by implicit Runge-Kutta steps. A snapshot is the trajectory.
 
-    `residual` and `boundary_conditions` may also name `t`.
+    `residual`, `boundary_conditions` and `derived` may also name `t`.
 
     Attributes:
         end_time: The last time.
         steps: The number of time steps.
         saved: How many evenly spaced states a trajectory keeps. It must divide `steps`.
+        include_start: Whether it also keeps the state at t = 0.
+        scheme: "radau" is of third order, and damps what the steps cannot resolve. "gauss" (fourth order) and
+            "midpoint" (second) conserve energy. "euler" is of first order. A tuple names any other implicit tableau of
+            Irksome with its arguments, as in ("RadauIIA", 3).
     """
 
     end_time: float = 1.0
     steps: int = 20
     saved: int = 10
+    include_start: bool = False
+    scheme: str | tuple[Any, ...] = "radau"
+
+    def time_space(self, degree: int = 1) -> Any:
+        """For `input_space`: functions of time, with a cell for each step. Methods get such an input's value at t."""
+        times = fd.IntervalMesh(self.steps, self.end_time, name=TIME_MESH, comm=fd.COMM_SELF)
+        return fd.FunctionSpace(times, "CG" if degree else "DG", degree)
 
     initial_condition: Callable[..., Any] = staticmethod(lambda space: 0.0)
     """u at t = 0 as a UFL expression, from the function space and the inputs that it names."""

@@ -107,35 +107,36 @@ class SingularSystem(SolverError):
         return self.null_space.message("this input")
 
 
-class Jacobian:
-    """A form's Jacobian at the present inputs and state, assembled apart from any solver.
+class Examiner:
+    """Names the null space of a Jacobian.
 
     Args:
-        form: The bilinear form.
-        conditions: The Dirichlet conditions.
         layout: Of the solution.
         factorise: Whether LU is affordable. Without it, only constants and rigid motions are found.
     """
 
-    def __init__(self, form: Any, conditions: list[Any], layout: Layout, factorise: bool) -> None:
-        self.form, self.conditions, self.layout, self.factorise = form, conditions, layout, factorise
+    def __init__(self, layout: Layout, factorise: bool) -> None:
+        self.layout, self.factorise = layout, factorise
 
-    def null_space(self) -> NullSpace | None:
-        """None if the matrix is regular.
+    def null_space(self, assembled: Any) -> NullSpace | None:
+        """That of a PETSc matrix, or None if it is regular.
 
         Raises:
             SolverError: If the matrix is not finite, so that it is neither.
         """
-        assembled = fd.assemble(self.form, bcs=self.conditions, mat_type="aij").petscmat
         matrix = as_scipy(assembled)
         if not np.isfinite(matrix.data).all():
             raise SolverError("The matrix is not finite. Check the coefficients for overflow and invalid values.")
         vector = KnownAnswer(assembled).null_vector(factorisation(assembled)) if self.factorise else None
         if self.factorise and vector is None:
             return None
-        to_dofs = self.layout.to_firedrake
+        # A time step has one copy of the dofs for each stage. What they share shows in the sum over the stages.
+        stages = matrix.shape[0] // self.layout.space.size
+        to_dofs = sp.vstack([self.layout.to_firedrake] * stages)
         named = self._named(sp.csr_array(to_dofs.T @ matrix @ to_dofs))
-        return named or (None if vector is None else self._unnamed(self.layout.from_firedrake @ vector))
+        if named or vector is None:
+            return named
+        return self._unnamed(self.layout.from_firedrake @ np.abs(vector).reshape(stages, -1).max(axis=0))
 
     def _named(self, matrix: sp.csr_array) -> NullSpace | None:
         """The usual null spaces: a field that the form lacks, constants and rigid motions."""
@@ -157,14 +158,14 @@ class Jacobian:
             if motions == {"constants"}:
                 return NullSpace(
                     f"the constants in {name!r}",
-                    "Fix the level by a Dirichlet condition, or choose zero mean by adding a small term to the "
-                    "residual: 1e-6 * p * q * fd.dx, relative to the other terms, for that field p and its test q",
+                    "Fix the level by a Dirichlet condition, or choose zero mean by a method nullspace(self, space) "
+                    "that returns fd.VectorSpaceBasis(constant=True), within a MixedVectorSpaceBasis if need be",
                 )
             if motions:
                 return NullSpace(
                     f"rigid motions ({' and '.join(sorted(motions))}) of {name!r}",
-                    "Hold the body by Dirichlet conditions, or by weak springs in the residual: "
-                    "1e-6 * fd.inner(u, v) * fd.dx, relative to the stiffness",
+                    "Hold the body by Dirichlet conditions, or return those motions as a fd.VectorSpaceBasis from "
+                    "a method nullspace(self, space)",
                 )
         return None
 

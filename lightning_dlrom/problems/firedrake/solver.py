@@ -1,17 +1,25 @@
 """Solves a `FiredrakeProblem` many times, building its forms and solvers once."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
 
 from lightning_dlrom.errors import InputError, SolverError
-from lightning_dlrom.problems.base import Solver, call_with
-from lightning_dlrom.problems.firedrake.singular import NullSpace, SingularSystem
-from lightning_dlrom.problems.firedrake.spaces import Layout, mesh_from_file
-from lightning_dlrom.problems.firedrake.statement import Equation, Evolution
-from lightning_dlrom.problems.firedrake.steps import DirectStep, NewtonStep
+from lightning_dlrom.problems.firedrake import factor
+from lightning_dlrom.problems.firedrake.clock import irksome
+from lightning_dlrom.problems.firedrake.equations import Equations, JacobianMatrix
+from lightning_dlrom.problems.firedrake.newton import Direct, Method, Newton, NoConvergence, Petsc
+from lightning_dlrom.problems.firedrake.nullspace import KnownNullSpace, null_vectors
+from lightning_dlrom.problems.firedrake.setting import Setting
+from lightning_dlrom.problems.firedrake.singular import Examiner, NullSpace, SingularSystem
+from lightning_dlrom.problems.firedrake.spaces import as_scipy, mass_matrix, set_values, values_of
+from lightning_dlrom.problems.firedrake.statement import Equation, Evolution, hook
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array
 
@@ -19,68 +27,72 @@ from lightning_dlrom.spaces import Array
 # They reach past the thresholds at which a coefficient may switch on, and below strains that invert a cell.
 TRIAL_INPUTS = (1.0, -1.0, 30.0, -30.0)
 TRIAL_STATES = (1e-3, 1.0)
+# A multiplier whose terms are below this share of the others in its equations is zero but for round-off.
+ROUND_OFF = 1e-10
 
 
-class FiredrakeSolver(Solver):
-    """The problem's forms, with Functions and Constants that each sample is written into.
+class FiredrakeSolver(Setting):
+    """Solves the problem's residual: once if it is steady, and else for each time step.
 
-    Args:
-        problem: The equation.
-        mesh_file: A mesh in place of the problem's own.
-        timing: The time steps, if it depends on time.
+    Attributes:
+        equations: Those of the steady problem, or of a time step.
+        method: How they are solved.
     """
 
     def __init__(self, problem: Equation, mesh_file: Path | None, timing: Evolution | None = None) -> None:
-        from ufl.algorithms import expand_derivatives
-
-        mesh = problem.mesh() if mesh_file is None else mesh_from_file(mesh_file)
-        if mesh.comm.size > 1:
-            raise InputError("Each worker solves alone. Under MPI, build the mesh with comm=fd.COMM_SELF.")
-        laws = problem.laws()
-        self._layouts = {
-            name: Layout(problem.input_space(mesh, name), problem.input_norm)
-            for name in laws
-            if laws[name].n_parameters != 1
-        }
-        self._inputs = {
-            name: fd.Function(self._layouts[name].function_space) if name in self._layouts else fd.Constant(1.0)
-            for name in laws
-        }
-        self.input_space = problem.assemble_input_space(lambda name: self._layouts[name].space)
-        self._ends = np.cumsum([field.dofs.size for field in self.input_space.fields.values()])[:-1]
-
-        space = problem.output_space(mesh)
-        self._output = Layout(space, problem.norm)
-        self.output_space = self._output.space
-        self._u, v, self._t = fd.Function(space), fd.TestFunction(space), fd.Constant(0.0)
-        form = call_with(problem.residual, (self._u, v), self._inputs, t=self._t)
-        conditions = call_with(problem.boundary_conditions, (space,), self._inputs, t=self._t)
-        conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
-
-        self._timing = timing
-        if timing is not None:
-            if timing.steps % timing.saved:
-                raise InputError(f"saved = {timing.saved} must divide steps = {timing.steps}.")
-            self._previous = fd.Function(space)
-            rate = (self._u - self._previous) * fd.Constant(timing.steps / timing.end_time)
-            form += call_with(timing.time_term, (rate, v), self._inputs, t=self._t)
-            self._initial = call_with(timing.initial_condition, (space,), self._inputs)
-            self.output_space = self.output_space.over(timing.end_time * np.arange(1, timing.saved + 1) / timing.saved)
-
-        self.signature = form.signature()
-        jacobian = expand_derivatives(fd.derivative(form, self._u))
-        self._step: DirectStep | NewtonStep
-        self._write(_generic(self.input_space.size))
-        if problem.solver_parameters is None and self._u not in jacobian.coefficients():
-            self._step = DirectStep(form, jacobian, self._u, conditions, self._output, self._t)
+        super().__init__(problem, mesh_file, timing)
+        space = self.layout.function_space
+        v, self._timing = fd.TestFunction(space), timing
+        form, conditions = self.call(problem.residual, self.u, v), self.call(problem.boundary_conditions, space)
+        self._conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
+        if self.clock is None or timing is None:
+            self.equations, self._stages = Equations(form, self.u, self._conditions), 1
         else:
-            self._step = NewtonStep(form, jacobian, self._u, conditions, self._output, problem.solver_parameters)
-        self._can_be_regular = False
+            form += self.call(timing.time_term, irksome().Dt(self.u), v)
+            self.equations = self.clock.stage_equations(form, self.u, self._conditions)
+            self._stages = len(self.clock.weights)
+        self.signature = self.equations.form.signature()
+        self.has_one_matrix = self.equations.is_affine and not self._jacobian_varies()
+
+        self.inputs.write(_generic(self.input_space.size))
+        set_values(self.equations.unknown, TRIAL_STATES[0] * _generic(self.equations.space.dim()))
+        self.method = self._chosen_method()
+        is_affordable = getattr(self.method, "is_direct", True) or self.layout.space.size <= factor.SMALL_SYSTEM
+        self._examiner, self._can_be_regular = Examiner(self.layout, is_affordable), False
+
+    def _jacobian_varies(self) -> bool:
+        """Whether it depends on the time or on the state that a step starts from."""
+        from ufl.algorithms.analysis import extract_type
+
+        jacobian = self.equations.jacobian_form
+        if self.clock is None:
+            return False
+        return self.u in jacobian.coefficients() or any(c is self.clock.t for c in extract_type(jacobian, fd.Constant))
+
+    def _chosen_method(self) -> Method:
+        options, equations = self.problem.solver_parameters, self.equations
+        if options is not None or len(equations.dirichlet) < len(equations.conditions):
+            return Petsc(equations, options, self._null_basis_of_stages())
+        method = Direct(equations) if equations.is_affine else Newton(equations)
+        method.factor  # noqa: B018 (it looks at the generic matrix, so that no sample decides for the later ones)
+        return method
+
+    def _null_basis(self) -> Any:
+        named = hook(self.problem, "nullspace")
+        return None if named is None else named(self.layout.function_space)
+
+    def _null_basis_of_stages(self) -> Any:
+        basis, space = self._null_basis(), self.equations.space
+        if basis is None or self._stages == 1:
+            return basis
+        parts = enumerate((list(basis) if isinstance(basis, fd.MixedVectorSpaceBasis) else [basis]) * self._stages)
+        bases = [part if isinstance(part, fd.VectorSpaceBasis) else space.sub(i) for i, part in parts]
+        return fd.MixedVectorSpaceBasis(space, bases)
 
     def __call__(self, mu: Array) -> Array:
         try:
-            return self._solve(mu)
-        except (SingularSystem, fd.ConvergenceError) as error:
+            states = [self.layout.from_firedrake @ state for state in self._saved_states(mu)]
+        except (SingularSystem, NoConvergence) as error:
             null_space = error.null_space if isinstance(error, SingularSystem) else self._null_space_at_start(mu)
             if null_space is None:
                 raise
@@ -89,6 +101,74 @@ class FiredrakeSolver(Solver):
                 null_space = self._null_space_at_start(mu) or null_space
                 raise InputError(null_space.message("every input")) from None
             raise SingularSystem(null_space) from None
+        return np.concatenate(states)
+
+    def _saved_states(self, mu: Array) -> Iterator[Array]:
+        self.write(mu)
+        self._take_up_null_space()
+        # Every sample starts afresh, so that its solution does not depend on the one before.
+        state = self.first_state()
+        if self.clock is None:
+            yield self._without_round_off(self._solved(state))
+            return
+        rates = np.zeros(self.equations.space.dim())
+        for step in range(self.clock.steps):
+            if step in self.clock.saved:
+                yield state
+            self.set_time(mu, step)
+            set_values(self.u, state)
+            size = float(np.linalg.norm(state)) / self.clock.dt
+            rates = self._without_round_off(self._solved(rates, size, self.has_one_matrix and step > 0))
+            state = state + self.clock.weights @ rates.reshape(self._stages, -1)
+        yield state
+
+    def first_state(self) -> Array:
+        """The initial condition with the boundary values of t = 0, or else the initial guess."""
+        given = hook(self.problem, "initial_guess") if self._timing is None else self._timing.initial_condition
+        start = 0.0 if given is None else self.call(given, self.layout.function_space)
+        if isinstance(start, int | float) or (isinstance(start, fd.Constant) and not start.ufl_shape):
+            set_values(self.u, np.full(self.layout.space.size, float(start)))
+        else:
+            self.u.interpolate(start)
+        for condition in self._conditions if self._timing is not None else ():
+            if isinstance(condition, fd.DirichletBC):
+                condition.apply(self.u)
+        return values_of(self.u)
+
+    def _solved(self, start: Array, size: float = 0.0, same_matrix: bool = False) -> Array:
+        w = self.method.solve(start, size, same_matrix)
+        if not same_matrix and self.method.seems_singular() and (null_space := self._present_null_space()):
+            raise SingularSystem(null_space)
+        return w
+
+    def _without_round_off(self, w: Array) -> Array:
+        """Multipliers are often zero in theory. Their round-off would be learnt as a field of full weight."""
+        if len(self.equations.reals) and not isinstance(self.method, Petsc):
+            entries = abs(as_scipy(self.method.factor.matrix))
+            terms = entries @ np.abs(w)
+            for dof in self.equations.reals:
+                own = entries[:, [dof]].toarray()[:, 0] * abs(w[dof])
+                w[dof] *= own.max() > ROUND_OFF * terms[own > 0].max(initial=0.0)
+        return w
+
+    def _take_up_null_space(self) -> None:
+        """Read and check the null space that the problem names: once, or for each shape if the mesh moves."""
+        if hook(self.problem, "nullspace") is None or (self.method.null_space is not None and self.motion is None):
+            return
+        space = self.layout.function_space
+        vectors = la.block_diag(*[null_vectors(self._null_basis(), space)] * self._stages)
+        known = KnownNullSpace(vectors, sp.csr_array(sp.block_diag([mass_matrix(space)] * self._stages)))
+        set_values(self.u, np.zeros(space.dim()))
+        set_values(self.equations.unknown, np.zeros(len(vectors)))
+        known.check(JacobianMatrix(self.equations).petsc)
+        self.method.null_space = known
+
+    def _present_null_space(self) -> NullSpace | None:
+        """That of the Jacobian at what the Functions hold, beyond the one that the problem names."""
+        matrix = JacobianMatrix(self.equations).petsc
+        if self.method.null_space is not None:
+            self.method.null_space.pin(matrix)
+        return self._examiner.null_space(matrix)
 
     def _null_space_at_start(self, mu: Array) -> NullSpace | None:
         with suppress(SolverError):
@@ -106,37 +186,10 @@ class FiredrakeSolver(Solver):
 
     def _null_space(self, mu: Array, state: float) -> NullSpace | None:
         """That of the Jacobian at an input, and at a solution of the given size."""
-        self._write(mu)
-        self._output.write(self._u, state * _generic(self._output.space.size))
-        return self._step.jacobian.null_space()
-
-    def _write(self, mu: Array) -> None:
-        for (name, target), values in zip(self._inputs.items(), np.split(mu, self._ends), strict=True):
-            if name in self._layouts:
-                self._layouts[name].write(target, values)
-            else:
-                target.assign(values[0])
-
-    def _solve(self, mu: Array) -> Array:
-        self._write(mu)
-        # Every sample starts afresh, so that its solution does not depend on the one before.
-        self._u.dat.zero()
-        if self._timing is None:
-            self._step(True)
-            return self._output.read(self._u)
-
-        if isinstance(self._initial, int | float):
-            self._u.assign(self._initial)
-        else:
-            self._u.interpolate(self._initial)
-        states, steps = [], self._timing.steps
-        for step in range(1, steps + 1):
-            self._u.dat.copy(self._previous.dat)
-            self._t.assign(self._timing.end_time * step / steps)
-            self._step(step == 1)
-            if step % (steps // self._timing.saved) == 0:
-                states.append(self._output.read(self._u))
-        return np.concatenate(states)
+        self.write(mu)
+        set_values(self.equations.unknown, np.zeros(self.equations.space.dim()))
+        self.layout.write(self.u, state * _generic(self.layout.space.size))
+        return self._present_null_space()
 
 
 def _generic(size: int) -> Array:

@@ -66,27 +66,49 @@ class Layout:
     def __init__(self, function_space: Any, norm: str = "L2", orient: bool = True) -> None:
         self.function_space = function_space
         pieces = list(function_space) if len(function_space) > 1 else [function_space]
-        if any(piece.ufl_element().family() == "Real" for piece in pieces):
-            raise InputError(
-                'A space cannot hold the element "R". To give a field p zero mean, add a small term such as '
-                "1e-6 * p * q * fd.dx to the residual, in place of a multiplier."
-            )
         parts = [_describe(fd.FunctionSpace(piece.mesh(), piece.ufl_element()), norm, orient) for piece in pieces]
         self.from_firedrake = sp.csr_array(sp.block_diag([part.from_firedrake for part in parts]))
         self.to_firedrake = sp.csr_array(sp.block_diag([part.to_firedrake for part in parts]))
         self.is_geometric = all(part.is_geometric for part in parts)
-        self._ends = np.cumsum([part.space.size for part in parts])[:-1]
         named = {piece.name or f"u{i}": parts[i].space for i, piece in enumerate(pieces)}
         self.space = Space.product(named) if len(pieces) > 1 else parts[0].space
 
     def read(self, function: Any) -> Array:
         """The flat sample that a function holds."""
-        return self.from_firedrake @ np.concatenate([dat.data_ro.ravel() for dat in function.dat])
+        return self.from_firedrake @ values_of(function)
 
     def write(self, function: Any, sample: Array) -> None:
         """Set a function to a flat sample."""
-        for dat, values in zip(function.dat, np.split(self.to_firedrake @ sample, self._ends), strict=True):
-            dat.data_wo.reshape(-1)[:] = values
+        set_values(function, self.to_firedrake @ sample)
+
+
+def values_of(function: Any) -> Array:
+    """A copy of a Function's dofs, flat and in Firedrake's order."""
+    return np.concatenate([dat.data_ro.ravel() for dat in function.dat])
+
+
+def set_values(function: Any, values: Array) -> None:
+    """The inverse of `values_of`."""
+    start = 0
+    for dat in function.dat:
+        target = dat.data_wo.reshape(-1)
+        target[:] = values[start : start + len(target)]
+        start += len(target)
+
+
+def interpolation(expression: Any, target: Any) -> Callable[[], Array]:
+    """A function that interpolates an expression, at whatever its coefficients then hold, and returns the dofs."""
+    interpolator = fd.get_interpolator(fd.interpolate(expression, target.function_space()))
+    return lambda: values_of(interpolator.assemble(tensor=target))
+
+
+def mass_matrix(function_space: Any) -> sp.csr_array:
+    """That of any space, in Firedrake's order. A Real space counts as plain numbers."""
+    pieces = [fd.FunctionSpace(piece.mesh(), piece.ufl_element()) for piece in function_space]
+    blocks = [
+        sp.eye_array(each.dim()) if each.ufl_element().family() == "Real" else _gram(each, "L2") for each in pieces
+    ]
+    return sp.csr_array(sp.block_diag(blocks))
 
 
 def space_of(function_space: Any, norm: str = "L2") -> Space:
@@ -167,6 +189,9 @@ class _Part(NamedTuple):
 def _describe(function_space: Any, norm: str, orient: bool) -> _Part:
     element, count, block = function_space.ufl_element(), function_space.node_count, function_space.block_size
     family = element.family()
+    if family == "Real":
+        identity = sp.eye_array(block, format="csr")
+        return _Part(Space.vectors(block), identity, identity, True)
     if orient and family in FAMILIES:
         nodes, cells, corners, reading, writing = geometric_moments(function_space)
         field, label, is_geometric = Field.scalar(nodes, cells, corners, None), FAMILIES[family], True

@@ -32,5 +32,13 @@ class Evolution(Protocol):
     end_time: float
     steps: int
     saved: int
+    include_start: bool
+    scheme: str | tuple[Any, ...]
     initial_condition: Callable[..., Any]
     time_term: Callable[..., Any]
+
+
+def hook(problem: object, name: str) -> Callable[..., Any] | None:
+    """One of the optional methods, if the problem has it."""
+    method = getattr(problem, name, None)
+    return method if callable(method) else None
