@@ -1,5 +1,6 @@
 """What every Firedrake solver has, however it solves: mesh, inputs, solution, and what is derived from them."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +43,24 @@ class Setting(Solver):
         self.u = fd.Function(self.layout.function_space)
         self.input_space, self.output_space = self.inputs.space, self._over_time(self.layout.space)
 
-        moves, derives = hook(problem, "mesh_motion"), hook(problem, "derived")
+        moves = hook(problem, "mesh_motion")
         self.motion = None if moves is None else Motion(mesh, self.call(moves, mesh))
+
+    @cached_property
+    def _derived(self) -> dict[str, Derived]:
+        """Made on first use, on the reference mesh: no solve depends on them, or stops for a fault in them."""
+        if self.motion is not None:
+            self.motion.rest()
+        derives = hook(self.problem, "derived")
         given = {} if derives is None else self.call(derives, self.u)
         if not isinstance(given, dict) or POINTS in given:
             raise InputError(f"derived must return a dict of UFL by name, and {POINTS!r} is kept for the moved mesh.")
-        self._derived = {name: Derived(name, each, self.u) for name, each in given.items()}
-        self.derived_spaces = {name: self._over_time(each.space) for name, each in self._derived.items()}
-        self.derived_signature = " ".join(each.signature for each in self._derived.values())
+        derived = {name: Derived(name, each, self.u) for name, each in given.items()}
+        self.derived_spaces = {name: self._over_time(each.space) for name, each in derived.items()}
+        self.derived_signature = " ".join(each.signature for each in derived.values())
         if self.motion is not None:
             self.derived_spaces[POINTS] = self.motion.layout.space
+        return derived
 
     def _over_time(self, space: Any) -> Any:
         return space if self.clock is None else space.over(self.clock.times)
@@ -76,8 +85,9 @@ class Setting(Solver):
             self.inputs.write(mu, only_processes=True)
 
     def derive(self, mu: Array, u: Array) -> dict[str, Array]:
+        values: dict[str, list[Array]] = {name: [] for name in self._derived}
+        saved = [0] if self.clock is None else self.clock.saved
         self.write(mu)
-        saved, values = [0] if self.clock is None else self.clock.saved, {name: [] for name in self._derived}  # type: ignore[var-annotated]
         for steps_taken, state in zip(saved, u.reshape(len(saved), -1), strict=True):
             self.set_time(mu, steps_taken)
             self.layout.write(self.u, state)
