@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import Uniform
 from lightning_dlrom.problems import PythonProblem
 from lightning_dlrom.spaces import Space
-from tests.helpers import InProcess
+from tests.helpers import InProcess, command
 
 X = np.linspace(0, 1, 21)
 
@@ -115,3 +116,51 @@ def test_apply_spreads_rows_over_the_workers_in_order(monkeypatch):
     assert np.array_equal(np.concatenate(doubled), 2 * rows)
     assert np.array_equal(np.concatenate(labels), np.arange(11))
     assert (len(workers), len(set(workers) - {os.getpid()}), set(sizes)) == (6, 2, {21})
+
+
+SCRIPT = """
+import functools
+import numpy as np
+from lightning_dlrom import ProblemDataModule
+from lightning_dlrom.fields import Uniform
+from lightning_dlrom.problems import PythonProblem
+from lightning_dlrom.spaces import Space
+
+grid = functools.cache(np.linspace)
+
+@functools.cache
+def power(n):
+    return 1.0 if n == 0 else grid(0, 1, 4) * power(n - 1)
+
+@functools.cache
+def stream():
+    return (x for x in ())  # No pickle takes it.
+
+class Line(PythonProblem):
+    def law(self):
+        return Uniform(1, 2)
+
+    @functools.lru_cache(maxsize=1)
+    def output_space(self):
+        return Space.grid(4)
+
+    @functools.cached_property
+    def shape(self):
+        return power(2)
+
+    def solve(self, mu):
+        return mu * self.shape + len(list(stream()))
+
+    def derived(self, u):
+        return {"end": u @ power(1)}
+
+if __name__ == "__main__":
+    stream(), power(3)
+    snapshots = ProblemDataModule(Line(), 20, "cache", workers=1).load()
+    print(*np.unique((snapshots.derived["end"].rows / snapshots.inputs.rows).round(9)))
+"""
+
+
+def test_a_script_may_cache_functions_methods_and_properties():
+    Path("line.py").write_text(SCRIPT)
+    assert float(command("line.py").stdout) == pytest.approx(4 / 3)

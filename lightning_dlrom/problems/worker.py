@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,12 +63,22 @@ class Recipe:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also sends a script's functions that `functools.cache` wraps, which a worker could not import by name."""
+    """Also sends what `functools` caches in a script, which a worker could not import by name. It is sent empty."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, _CACHED_FUNCTION) and (obj.__module__ == "__main__" or "<locals>" in obj.__qualname__):
+        if isinstance(obj, _CACHED_FUNCTION) and not _is_importable(obj):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if isinstance(obj, cached_property):  # It holds a lock.
+            return cached_property, (obj.func,), {"attrname": obj.attrname}
         return super().reducer_override(obj)
+
+
+def _is_importable(function: Any) -> bool:
+    """Whether a worker finds this very function under its module and name."""
+    found = sys.modules.get(function.__module__)
+    for name in getattr(function, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is function and function.__module__ != "__main__"
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
