@@ -341,6 +341,11 @@ class Snapshots:
             "sketches": [sketch(side.take(some) - side.take(some[:1])) + sketch(side.mean) for side in sides],
         }
 
+    @property
+    def derived_identity(self) -> dict[str, list[float]]:
+        """What tells each derived output from an edited one, up to round-off."""
+        return {name: sketch(side.mean) + sketch(side.deviations) for name, side in self.derived.items()}
+
     def checked_against(self, identity: dict[str, Any]) -> "Snapshots":
         """This set, if it is the one with that `identity`. Raises otherwise."""
         ours = self.identity

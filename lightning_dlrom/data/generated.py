@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
-from lightning_dlrom.data.derived import add_derived
+from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived
 from lightning_dlrom.data.generation import generate, has_own_layers, law_signature
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
@@ -37,7 +37,7 @@ SYMMETRY_TOLERANCE = 1e-6
 
 
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
-    """The first `count` samples of a store, or all, split as `data` says."""
+    """The first `count` samples of a store, or all with their stored derived outputs, split as `data` says."""
     failed_inputs = _admit_failures(store, data, count)
     indices = store.indices if count is None else store.indices[store.indices < count]
     splits = data.split(indices)
@@ -54,7 +54,7 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
         "n_failed": len(store.failures(count)),
         "witness": {key: store.read(key, some) for key in ("inputs", "outputs")},
     }
-    return Snapshots(
+    snapshots = Snapshots(
         inputs,
         outputs,
         store.about["n_parameters"],
@@ -62,6 +62,9 @@ def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None =
         failed_inputs=failed_inputs,
         sampler=store.sampler_if_known,
     )
+    if count is None:
+        add_stored_derived(snapshots, store)
+    return snapshots
 
 
 def _admit_failures(store: Store, data: SnapshotDataModule, count: int | None) -> Array | None:
@@ -174,9 +177,11 @@ class ProblemDataModule(SnapshotDataModule):
         return Cache(self.cache_dir, pool, about)
 
     def generate(self) -> Store:
-        """Solve what the cache lacks."""
-        store = self._generate()
-        _admit_failures(store, self, self.n_snapshots)
+        """Solve what the cache lacks, and store the derived outputs with the set."""
+        with self.solver() as pool:
+            store = self._generate()
+            _admit_failures(store, self, self.n_snapshots)
+            store_derived(store, pool)
         return store
 
     def _generate(self) -> Store:

@@ -19,7 +19,11 @@ from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.storage.frozen import Options, freeze
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.training.limits import Limits
+from lightning_dlrom.surrogate.forward import frozen_derived
+from lightning_dlrom.training.limits import NO_TRIALS, Limits, timer_of
+
+# The networks of all derived fields together train for at most this share of the time that the solution's took.
+DERIVED_SHARE = 0.5
 
 
 class BuiltModule(StoredModule, ABC):
@@ -166,7 +170,7 @@ class BuiltModule(StoredModule, ABC):
         """What the surrogate is shown beside, besides POD."""
 
     def surrogate(self) -> Surrogate:
-        """The model on the CPU with its error bounds and its check of inputs, ready to save."""
+        """The model on the CPU with its derived outputs, its error bounds and its check of inputs, ready to save."""
         if self.calibration is None:
             self._own_snapshots()
         twin = self.copy_on_cpu()
@@ -176,7 +180,27 @@ class BuiltModule(StoredModule, ABC):
         kind = self.surrogate_class
         self.calibration = calibration.renewed(self.calibration, network, self.snapshots, kind, info, before)
         calibration.check_reproduces(self.calibration, twin)
+        if self.snapshots is not None and not calibration.has_learnt(self.calibration, self.snapshots):
+            self.calibration = {**self.calibration, **self._learn_derived(self.snapshots, network, before or network)}
         return calibration.surrogate(self.calibration, network, self.surrogate_class)
+
+    def _learn_derived(self, snapshots: Snapshots, network: nn.Module, validated: nn.Module) -> dict[str, Any]:
+        """Learn the derived outputs beside the finished network, and give their entries of the calibration."""
+        from lightning_dlrom.models.derived import learn_derived  # It fits models, which are of this class.
+
+        dtype = next(self.networks.parameters()).dtype
+        learnt, choices = learn_derived(snapshots, network, validated, dtype, self._limits_of_derived())
+        self.choices = {name: choice for name, choice in self.choices.items() if not name.startswith("derived ")}
+        self.choices.update(choices)
+        return {"derived": frozen_derived(learnt, network), "derived_identity": snapshots.derived_identity}
+
+    def _limits_of_derived(self) -> Limits:
+        """Derived fields get networks if the solution gained from one, unless that has used up a `max_time`."""
+        answered_by = self.choices.get("answered_by")
+        has_gained = self.plan.trains and (answered_by is None or answered_by.value != "kernel")
+        if not has_gained or (self._trainer is not None and timer_of(self._trainer) is not None):
+            return NO_TRIALS
+        return Limits(steps=self.steps_taken, seconds=DERIVED_SHARE * self.steps_taken * self.plan.step_seconds)
 
     def saved_network(self) -> nn.Module:
         """What a surrogate runs. It is called on a copy of the model, which it may change."""

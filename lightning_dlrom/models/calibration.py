@@ -7,13 +7,14 @@ from torch import nn
 
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.errors import InputError, TrainingError
-from lightning_dlrom.snapshots import Snapshots
+from lightning_dlrom.models.times import between_times
+from lightning_dlrom.snapshots import Snapshots, same_sketches
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.saving import agree, answers, copied
 
 Calibration = dict[str, Any]
-"""A surrogate's `trust`, the training "mean", and the "answers" to the probes in its info."""
+"""A surrogate's `trust`, the training "mean", the "answers" to the probes in its info, and a "derived_identity"."""
 
 # Training inputs that are kept for checking that a network is still the same.
 PROBES = 3
@@ -36,9 +37,23 @@ def renewed(
             return kept
     if snapshots is None:
         raise InputError("The weights have changed since the fit. Call model.build(datamodule) to calibrate them anew.")
+    made = with_bounds(network, snapshots, kind, validated, **info)
+    return {**made.trust(), "mean": snapshots.outputs.mean, "answers": answers(network, made.info["probes"])}
+
+
+def with_bounds(
+    network: nn.Module, snapshots: Snapshots, kind: type[Surrogate], validated: nn.Module | None, **info: Any
+) -> Surrogate:
+    """As `trust.calibrated`, with probes and the spline for times in the surrogate's info."""
     probes = snapshots.inputs.take(snapshots.inputs.splits["train"][:PROBES])
-    made = calibrated(network, snapshots, kind, validated, **info, probes=probes)
-    return {**made.trust(), "mean": snapshots.outputs.mean, "answers": answers(network, probes)}
+    spline = between_times(snapshots.outputs)
+    return calibrated(network, snapshots, kind, validated, **info, probes=probes, between_times=spline)
+
+
+def has_learnt(calibration: Calibration, snapshots: Snapshots) -> bool:
+    """Whether a calibration holds the derived outputs of these snapshots, and no others."""
+    learnt, wanted = calibration.get("derived_identity", {}), snapshots.derived_identity
+    return learnt.keys() == wanted.keys() and all(same_sketches(learnt[name], wanted[name]) for name in wanted)
 
 
 def check_reproduces(calibration: Calibration, model: nn.Module) -> None:

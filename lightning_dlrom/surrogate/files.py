@@ -35,7 +35,9 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] 
         content["error_scale"] = freeze(scale)
     for space in info["spaces"]:
         note_opened(space)
-    surrogate = kind.around(thaw(content["network"], classes), content)
+    for derived in content.get("derived", {}).values():
+        derived.update({key: map_leaves(derived[key], Tensor, Tensor.numpy) for key in ("info", "space")})
+    surrogate = kind.around(thaw(content["network"], classes), content, classes)
     if classes and "check" in content:
         inputs, expected = (content["check"][key].numpy() for key in ("inputs", "answers"))
         if not agree(answers(surrogate.network, inputs), expected):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,6 +18,7 @@ from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Predict
 from lightning_dlrom.surrogate.names import order_of, training_names
 from lightning_dlrom.surrogate.queries import Queries, Scales
 from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
+from lightning_dlrom.surrogate.times import Interpolation
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
@@ -41,18 +42,31 @@ class Surrogate(nn.Module):
         guard: Maps a batch of flat inputs to whether each is flagged.
         info: Plain values and arrays: "method", "latent_dim", "spaces", "origin" and "calibration".
         error_scale: Maps flat inputs and their predictions to what each bound is a multiple of; None if there is none.
+        derived: The surrogates of derived outputs, by name.
     """
 
     kind: ClassVar[str] = "forward"
 
     def __init__(
-        self, network: nn.Module, guard: nn.Module, info: dict[str, Any], error_scale: nn.Module | None = None
+        self,
+        network: nn.Module,
+        guard: nn.Module,
+        info: dict[str, Any],
+        error_scale: nn.Module | None = None,
+        derived: Mapping[str, "Surrogate"] | None = None,
     ) -> None:
         super().__init__()
         self.network, self.guard, self.info, self.error_scale = network, guard, info, error_scale
         self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
         self._queries: dict[Hashable, Callable[..., Any]] = {}
+        # A ModuleDict would refuse names such as "values" or "u.x".
+        self._derived_names, self._derived = list(derived or {}), nn.ModuleList((derived or {}).values())
         self.requires_grad_(False).eval()
+
+    @property
+    def derived(self) -> Mapping[str, "Surrogate"]:
+        """The `Surrogate` of each derived output by name, with a bound of its own."""
+        return _Derived(zip(self._derived_names, self._derived, strict=True))
 
     @property
     def latent_dim(self) -> int:
@@ -78,22 +92,49 @@ class Surrogate(nn.Module):
     def forward(self, mu: Any, check: bool = True) -> Any:
         """The predicted solution. Unless `check` is False, an input unlike the training inputs warns."""
         rows, leading = self._flat(mu, 0)
+        return self._as_given(self._checked_answers(rows, check, stacklevel=5), leading)
+
+    def at(self, mu: Any, t: Any, check: bool = True) -> Any:
+        """The predicted state at any time within the range of the saved ones, by a spline through the saved states.
+
+        Args:
+            mu: One sample or a batch.
+            t: A time, or an array of times. If it or `mu` is a tensor, the result is one, differentiable in both.
+            check: As for a plain call.
+
+        Returns:
+            States with the axes of the batch, then those of `t`, then those of one state.
+        """
+        interpolation, (rows, leading) = self._interpolation, self._flat(mu, 0)
+        value = self._checked_answers(rows, check, stacklevel=3)
+        t = t if isinstance(t, Tensor) else np.array(t, np.float64)
+        if isinstance(value, Tensor) or isinstance(t, Tensor):
+            device = value.device if isinstance(value, Tensor) else t.device
+            value, t = torch.as_tensor(value, device=device), torch.as_tensor(t, device=device).double()
+        return interpolation(value, t.reshape(-1)).reshape(leading + tuple(t.shape) + interpolation.shape)[()]
+
+    @cached_property
+    def _interpolation(self) -> Interpolation:
+        return Interpolation(self.info["spaces"][1], (self.info.get("between_times") or {}).get("degree"))
+
+    def _checked_answers(self, rows: Any, check: bool, stacklevel: int) -> Any:
         value, *flags = self._answers(rows, check)
         if check and (flagged := flags[0].tolist().count(True)):
             warnings.warn(
                 f"{flagged} of {len(rows)} inputs are unlike the training inputs, so their predictions may be far "
                 "off. `predict(mu).flagged` says which; train on such inputs to cover them.",
                 TrustWarning,
-                stacklevel=4,
+                stacklevel=stacklevel,
             )
-        return self._as_given(value, leading)
+        return value
 
     def _as_given(self, rows: Any, leading: tuple[int, ...], side: int = 1) -> Any:
         """The inverse of `_flat`: samples in their shape, and NaN at masked points. An array is changed in place."""
         if (masked := self.info["spaces"][side].get("masked")) is not None:
             rows = rows.clone() if isinstance(rows, Tensor) else rows
             rows[:, masked] = math.nan
-        return rows.reshape(leading + self._shapes[side])
+        shape = leading + self._shapes[side]
+        return rows.reshape(shape) if shape else rows[0, 0]
 
     def _filled(self, rows: Any, side: int) -> Any:
         """Flat inputs or solutions as the network knows them: each masked point has the value of its stand-in."""
@@ -179,7 +220,7 @@ class Surrogate(nn.Module):
     def on(self, inputs: "Space | None" = None, outputs: "Space | None" = None) -> "Surrogate":
         """This surrogate, taking inputs from and giving outputs on other meshes of the same domain.
 
-        The bound does not cover interpolation, so the result has none.
+        The bound does not cover interpolation, so the result has none. Derived outputs stay on their own meshes.
         """
         from lightning_dlrom.nn.sparse import SparseMap
         from lightning_dlrom.spaces.evaluation import transfer
@@ -197,7 +238,9 @@ class Surrogate(nn.Module):
             "spaces": [(inputs or self.input_space).state(), (outputs or self.output_space).state()],
             "calibration": Calibration.empty()._asdict(),
         }
-        return Surrogate(nn.Sequential(*before, self.network, *after), nn.Sequential(*before, self.guard), info)
+        network, guard = nn.Sequential(*before, self.network, *after), nn.Sequential(*before, self.guard)
+        derived = {name: one.on(inputs) if before else one for name, one in self.derived.items()}
+        return Surrogate(network, guard, info, derived=derived)
 
     def save(self, path: str | Path) -> None:
         """Write one file that `lightning_dlrom.load` reads, unless it would not load and answer as this does."""
@@ -227,13 +270,19 @@ class Surrogate(nn.Module):
     def trust(self) -> dict[str, Any]:
         """All of this surrogate but its network, as plain values, arrays and tensors."""
         scale = None if self.error_scale is None else freeze(self.error_scale)
-        return {"guard": freeze(self.guard), "error_scale": scale, "info": self.info}
+        derived = frozen_derived(self.derived, self.network)
+        return {"guard": freeze(self.guard), "error_scale": scale, "info": self.info, "derived": derived}
 
     @classmethod
-    def around(cls, network: nn.Module, trust: dict[str, Any]) -> Self:
-        """The surrogate of a network, from what `trust` gave for that very network."""
-        scale = trust["error_scale"] and thaw(trust["error_scale"])
-        return cls(network, thaw(trust["guard"]), dict(trust["info"]), scale)
+    def around(cls, network: nn.Module, trust: dict[str, Any], classes: Iterable[type[nn.Module]] = ()) -> Self:
+        """The surrogate of a network, from what `trust` gave for that very network, and any of the user's classes."""
+        guard, derived = thaw(trust["guard"]), {}
+        for name, frozen in trust.get("derived", {}).items():
+            own = thaw(frozen["network"], classes)
+            own = nn.Sequential(network, own) if frozen["reads_solution"] else own
+            info = {**frozen["info"], "spaces": [trust["info"]["spaces"][0], frozen["space"]]}
+            derived[name] = Surrogate(own, guard, info, _error_scale(frozen))
+        return cls(network, guard, dict(trust["info"]), _error_scale(trust), derived)
 
     def _flat(self, value: Any, side: int) -> tuple[Any, tuple[int, ...]]:
         """A flat batch of floats, as a tensor or an array like the one given, and the batch's own shape."""
@@ -277,6 +326,33 @@ class Surrogate(nn.Module):
         batch = torch.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
         joined = torch.cat([piece.expand(*batch, -1) for piece in pieces], dim=-1)
         return joined if any(isinstance(value, Tensor) for value in named.values()) else joined.numpy()
+
+
+class _Derived(dict[str, Any]):
+    def __missing__(self, name: str) -> Surrogate:
+        raise KeyError(
+            f"There is no derived output {name!r}; this surrogate has {', '.join(self) or 'none'}. To get it, add it "
+            "to the problem's `derived` and fit again, which costs no solves."
+        )
+
+
+def frozen_derived(derived: Mapping[str, Surrogate], solution: nn.Module) -> dict[str, Any]:
+    """Derived surrogates as plain data, without what they share with the solution's: its network, guard and inputs."""
+    frozen = {}
+    for name, one in derived.items():
+        reads_solution = next(one.network.children()) is solution
+        frozen[name] = {
+            "network": freeze(list(one.network.children())[1] if reads_solution else one.network),
+            "reads_solution": reads_solution,
+            "error_scale": None if one.error_scale is None else freeze(one.error_scale),
+            "space": one.info["spaces"][1],
+            "info": {key: value for key, value in one.info.items() if key != "spaces"},
+        }
+    return frozen
+
+
+def _error_scale(trust: dict[str, Any]) -> nn.Module | None:
+    return trust["error_scale"] and thaw(trust["error_scale"])
 
 
 def _leading(given: tuple[int, ...], sample: tuple[int, ...]) -> tuple[int, ...]:

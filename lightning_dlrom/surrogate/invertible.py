@@ -96,7 +96,7 @@ class InvertibleSurrogate(Surrogate):
                 block.place(_within_unit_norm(basis, space, isinstance(block, Householder)), space.gram)
                 block.to(like)
         moved = super().on(space, outputs or space)
-        return InvertibleSurrogate(network, moved.guard, moved.info)
+        return InvertibleSurrogate(network, moved.guard, moved.info, derived=moved.derived)
 
 
 def _within_unit_norm(basis: Any, space: "Space", is_mirror: bool) -> Any:

@@ -2,11 +2,12 @@
 
 from lightning_dlrom.uq.estimators import Estimate, exceedance, mean, quantiles
 from lightning_dlrom.uq.posterior import Likelihood, Mode, Posterior, infer
-from lightning_dlrom.uq.propagation import Statistics, propagate
+from lightning_dlrom.uq.propagation import Derived, Statistics, propagate
 from lightning_dlrom.uq.reduced import ReducedMap
 from lightning_dlrom.uq.sensitivity import sobol_indices
 
 __all__ = [
+    "Derived",
     "Estimate",
     "Likelihood",
     "Mode",

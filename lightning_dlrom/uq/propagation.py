@@ -1,7 +1,8 @@
 """Statistics of a solution, with a surrogate as the control variate of a few true solves."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -14,6 +15,8 @@ from lightning_dlrom.uq.estimators import Estimate
 from lightning_dlrom.uq.reduced import ReducedMap
 
 Quantity = Callable[[Array], float]
+Moments = tuple[Array, Array, Array, Array]
+"""A centre; then by replicate the mean field, the second moment about the centre, and the quantities' values."""
 
 REPLICATES = 16
 MIN_SOLVES = 4
@@ -52,6 +55,7 @@ class Statistics:
         quantities: By name.
         n_solves: True solves spent.
         n_samples: Surrogate evaluations behind the fields.
+        derived: The same for each derived output. One that is a single number is among the `quantities` too.
     """
 
     mean: Estimate
@@ -60,6 +64,27 @@ class Statistics:
     quantities: dict[str, QuantityStatistics]
     n_solves: int
     n_samples: int
+    derived: dict[str, "Statistics"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Outputs besides the solution that have surrogates of their own.
+
+    Attributes:
+        derive: Their true flat values by name, from flat rows of inputs and of true solutions.
+        surrogates: Any approximation of each, with the law of the solution's surrogate.
+        spaces: The space of each.
+    """
+
+    derive: Callable[[Array, Array], Mapping[str, Array]]
+    surrogates: Mapping[str, ReducedMap]
+    spaces: Mapping[str, Space]
+
+    @property
+    def numbers(self) -> list[str]:
+        """The names of those that are a single number."""
+        return [name for name, space in self.spaces.items() if space.size == 1]
 
 
 def values_of(quantities: Mapping[str, Quantity], solutions: Array, shape: tuple[int, ...]) -> Array:
@@ -85,6 +110,7 @@ def propagate(
     level: float = 0.95,
     seed: int = 0,
     progress: bool = False,
+    derived: Derived | None = None,
 ) -> Statistics:
     """Mean and variance fields, and statistics of quantities. Means and probabilities are unbiased.
 
@@ -100,6 +126,7 @@ def propagate(
         level: Of the confidence intervals.
         seed: The inputs come from a stream of this seed that snapshots never use.
         progress: Show a bar.
+        derived: Further outputs, whose statistics come from the same solves.
     """
     quantities, thresholds = dict(quantities or {}), dict(thresholds or {})
     if (n_solves is None and tolerance is None) or (n_solves is not None and n_solves < MIN_SOLVES):
@@ -108,26 +135,26 @@ def propagate(
         )
     if not (0 < level < 1 and (tolerance is None or tolerance > 0) and n_samples >= 1):
         raise InputError("level must be between 0 and 1, and the tolerance and n_samples positive.")
-    if unknown := sorted(set(thresholds) - set(quantities)):
+    derived = derived or Derived(lambda mu, u: {}, {}, {})
+    if twice := sorted(set(quantities) & set(derived.spaces)):
+        raise InputError(f"{twice[0]!r} is both a quantity and a derived output. Remove or rename one of them.")
+    names = [*quantities, *derived.numbers]
+    if unknown := sorted(set(thresholds) - set(names)):
         raise InputError(
-            f"There is no quantity {unknown[0]!r} to set thresholds for. There are: {', '.join(quantities) or 'none'}."
+            f"There is no quantity {unknown[0]!r} to set thresholds for. There are: {', '.join(names) or 'none'}."
         )
-    rng = np.random.default_rng([seed, 1])
+    rng, relative = np.random.default_rng([seed, 1]), partial(_relative, space)
 
-    def size(field: Array) -> float:
-        return float(space.norm(np.abs(field)[None])[0])
-
-    def relative(stderr: Array, value: Array) -> float:
-        return size(stderr) / (size(value) or 1.0)
-
-    def pairs(count: int) -> tuple[Array, Array]:
+    def solved(count: int) -> tuple[Array, Array]:
+        """New ξ, and their true solutions."""
         xi = rng.standard_normal((count, surrogate.sampler.dimension))
-        return np.asarray(solve(surrogate.inputs(xi))).reshape(count, -1), surrogate.expand(surrogate.reduced(xi))
+        return xi, np.asarray(solve(surrogate.inputs(xi))).reshape(count, -1)
 
     each = 2 ** max(4, int(np.ceil(np.log2(n_samples / REPLICATES))))
     narrow = surrogate.narrowed()
     while True:
-        centre, means, squares, values = _surrogate_moments(narrow, space, quantities, each, rng, progress)
+        moments = _surrogate_moments(narrow, space, quantities, each, rng, progress)
+        means = moments[1]
         noise = relative(means.std(axis=0, ddof=1) / REPLICATES**0.5, means.mean(axis=0))
         if tolerance is None or noise <= 0.7 * tolerance or each >= 2**22:
             break
@@ -135,14 +162,47 @@ def propagate(
 
     count, pilot = n_solves or MAX_SOLVES, 0
     if tolerance is not None and count >= 3 * PILOT_SOLVES:
-        pilot, trial = PILOT_SOLVES, estimators.mean(*pairs(PILOT_SOLVES), np.stack([means.mean(axis=0)] * 2))
+        pilot, (xi, true) = PILOT_SOLVES, solved(PILOT_SOLVES)
+        trial = estimators.mean(true, surrogate.expand(surrogate.reduced(xi)), np.stack([means.mean(axis=0)] * 2))
         # A small pilot tends to miss the rare large errors, so ask for three times what it suggests.
         needed = (
             3 * pilot * relative(trial.stderr, trial.value) ** 2 / max(tolerance**2 - noise**2, 0.25 * tolerance**2)
         )
         count = int(np.clip(needed, 2 * pilot, count - pilot))
-    true, paired = pairs(count)
+    xi, true = solved(count)
 
+    def statistics(
+        true: Array, cheap: ReducedMap, moments: Moments, space: Space, of: Mapping[str, Quantity]
+    ) -> Statistics:
+        found = _corrected(true, cheap.expand(cheap.reduced(xi)), moments, space, of, thresholds, level)
+        return Statistics(*found, pilot + count, each * REPLICATES)
+
+    whole, others = statistics(true, surrogate, moments, space, quantities), {}
+    values = derived.derive(surrogate.inputs(xi), true) if derived.surrogates else {}
+    for name, cheap in derived.surrogates.items():
+        itself: dict[str, Quantity] = {name: np.ndarray.item} if name in derived.numbers else {}
+        moments = _surrogate_moments(cheap.narrowed(), derived.spaces[name], itself, each, rng, progress)
+        others[name] = statistics(values[name], cheap, moments, derived.spaces[name], itself)
+    numbers = {name: others[name].quantities[name] for name in derived.numbers}
+    return replace(whole, quantities={**whole.quantities, **numbers}, derived=others)
+
+
+def _relative(space: Space, stderr: Array, value: Array) -> float:
+    above, below = space.norm(np.abs([stderr, value])).tolist()
+    return above / (below or 1.0)
+
+
+def _corrected(
+    true: Array,
+    paired: Array,
+    moments: Moments,
+    space: Space,
+    quantities: Mapping[str, Quantity],
+    thresholds: Mapping[str, list[float]],
+    level: float,
+) -> tuple[Estimate, Array, float, dict[str, QuantityStatistics]]:
+    """The leading entries of `Statistics`, from true rows, the surrogate's at the same inputs, and its moments."""
+    centre, means, squares, values = moments
     mean = estimators.mean(true, paired, means, level)
     # Moments about a nearby centre, so that nothing large cancels.
     second = estimators.mean((true - centre) ** 2, (paired - centre) ** 2, squares).value
@@ -155,14 +215,7 @@ def propagate(
     )
     found = {name: _quantity(a, b, many, thresholds.get(name), level) for name, a, b, many in columns}
     shaped = Estimate(*(x.reshape(space.shape) for x in vars(mean).values()))
-    return Statistics(
-        shaped,
-        variance.reshape(space.shape),
-        relative(mean.stderr, mean.value),
-        found,
-        pilot + count,
-        each * REPLICATES,
-    )
+    return shaped, variance.reshape(space.shape), _relative(space, mean.stderr, mean.value), found
 
 
 def _surrogate_moments(
@@ -172,8 +225,7 @@ def _surrogate_moments(
     each: int,
     rng: np.random.Generator,
     progress: bool,
-) -> tuple[Array, Array, Array, Array]:
-    """A centre; then by replicate the mean field, the second moment about the centre, and the quantities' values."""
+) -> Moments:
     middle, basis = surrogate.reduced(next(surrogate.points(64, rng))).mean(axis=0), surrogate.basis
     means, squares, values = [], [], []
     for _ in tqdm(range(REPLICATES), "Sampling the surrogate", disable=not progress):

@@ -24,6 +24,7 @@ from lightning_dlrom.report.sections import (
     error_section,
     error_table,
     inverse_section,
+    percent,
     picture_sections,
 )
 from lightning_dlrom.snapshots import Snapshots
@@ -145,6 +146,19 @@ def counts(snapshots: Snapshots) -> dict[str, Any]:
     }
 
 
+def _approximation(surrogate: Surrogate) -> Approximation:
+    return lambda mu, u: on_arrays(surrogate.network)(mu)
+
+
+def _on_times(surrogate: Surrogate) -> list[str]:
+    if not (spline := surrogate.info.get("between_times")):
+        return []
+    return [
+        f"Between the saved times, `rom.at(mu, t)` follows a spline of degree {spline['degree']}. It restores a saved "
+        f"state from the others to {percent(spline['left_out_error'])}; save more times to lower that."
+    ]
+
+
 def conclude(
     surrogate: Surrogate,
     approximations: dict[str, Approximation],
@@ -158,9 +172,9 @@ def conclude(
     **more: Any,
 ) -> None:
     """Test a surrogate, and write it with its metrics, logs and report."""
-    snapshots, apply = data.load(), on_arrays(surrogate.network)
-    rom: dict[str, Approximation] = {"rom": lambda mu, u: apply(mu)}
-    summary = Summary(snapshots, "test", surrogate.latent_dim, {**approximations, **rom})
+    snapshots, rom = data.load(), {"rom": _approximation(surrogate)}
+    derived = {name: _approximation(one) for name, one in surrogate.derived.items()}
+    summary = Summary(snapshots, "test", surrogate.latent_dim, {**approximations, **rom}, derived)
     if summary.errors["rom"]["mean"] is None:
         raise TrainingError("The surrogate's predictions on the test set are not finite, so it was not saved.")
     surrogate.save(run.folder / "surrogate.pt")
@@ -168,7 +182,7 @@ def conclude(
     log_results(run.loggers, steps, {f"val/rom/{key}": value for key, value in validation.items()})
     log_summary(run.loggers, steps, summary)
     errors, method = error_section(summary), surrogate.info["method"]
-    errors = replace(errors, parts=[*errors.parts, bound_sentence(surrogate)])
+    errors = replace(errors, parts=[*errors.parts, bound_sentence(surrogate), *_on_times(surrogate)])
     write_report(run.folder / "report.html", f"{run.name}: {method}", [errors, *sections, *picture_sections(summary)])
     metrics = {
         "method": method,
@@ -179,9 +193,12 @@ def conclude(
         "steps": steps,
         "errors": summary.errors,
         "field_errors": summary.field_errors,
+        "derived_errors": summary.derived_errors,
+        "between_times": surrogate.info.get("between_times"),
         "small_values": summary.small_values and asdict(summary.small_values),
         "validation": validation,
         "bounds": bound_figures(surrogate),
+        "derived_bounds": {name: bound_figures(one) for name, one in surrogate.derived.items()},
         "bottleneck": summary.bottleneck,
         "slopes": {"input": summary.tails.input_slope, "output": summary.tails.output_slope},
         "choices": {name: asdict(choice) for name, choice in {**snapshots.choices, **choices}.items()},

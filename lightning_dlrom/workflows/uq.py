@@ -1,6 +1,7 @@
 """Statistics of a problem's solution, from a surrogate and a few true solves."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -10,17 +11,35 @@ from typing import Any
 import numpy as np
 
 from lightning_dlrom import figures
+from lightning_dlrom.data.cache import in_words
 from lightning_dlrom.data.generated import ProblemDataModule
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.problems import FiredrakeProblem, Problem
+from lightning_dlrom.problems.derived import derive, describe_derived
+from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.report import Section, Table, write_report
 from lightning_dlrom.report.sections import percent
-from lightning_dlrom.spaces import Space
+from lightning_dlrom.spaces import POINTS, Array, Space
 from lightning_dlrom.storage import atomic, write_json
-from lightning_dlrom.uq import Estimate, ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.uq import Derived, Estimate, ReducedMap, Statistics, propagate, sobol_indices
 from lightning_dlrom.uq.digits import written
 from lightning_dlrom.workflows.options import opened, resolved
 from lightning_dlrom.workflows.run import Run
 
+log = logging.getLogger(__name__)
+
 DEFAULT_SOLVES = 200
+# A derived output has been edited if a stored value has moved by this share of the largest. A projection may iterate.
+DERIVED_TOLERANCE = 1e-6
+
+_FIT_AGAIN = "Fit again, which costs no solves."
+_IN_UFL = """A quantity gets a NumPy array of dofs, not a Firedrake Function. State it in UFL in the problem's \
+`derived`, without fd.assemble, and fit again, which costs no solves. For example:
+
+    def derived(self, u):  # It may name inputs too, as `residual` does.
+        normal = fd.FacetNormal(u.function_space().mesh())
+        return {{{name!r}: fd.split(u)[1] * normal[0] * fd.ds(4)}}"""
 
 
 def uq(
@@ -53,20 +72,29 @@ def uq(
     given = {name.rpartition(":")[2]: f for name, f in zip(names, resolved(names, "--quantity"), strict=True)}
     space = rom.output_space
     quantities = {name: _of_one_solution(f, space) for name, f in {**data.problem.quantities(), **given}.items()}
+    quantities = {name: partial(_explained, f, name, data.problem) for name, f in quantities.items()}
     budget = DEFAULT_SOLVES if n_solves is None and tolerance is None else n_solves
     with run.open("uq"), data.solver() as pool:
         checks = data.check(rom, solves=1 if budget is not None and budget < 40 else 4)
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
+        learnt = _still_derived(rom, pool)
+        derived = Derived(
+            partial(derive, pool),
+            {name: ReducedMap.of(one, reduced.sampler) for name, one in learnt.items()},
+            {name: one.output_space for name, one in learnt.items()},
+        )
         left = None if budget is None else budget - checks
         solve = partial(pool, label="Solving")
         found = propagate(
-            solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True
+            solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True, derived
         )
         indices = sobol_indices(reduced, space, quantities, seed=data.seed)
+        for name in derived.numbers:
+            indices[name] = sobol_indices(derived.surrogates[name], derived.spaces[name], seed=data.seed)["solution"]
         labels = reduced.sampler.labels()[: len(indices["solution"]["first"])]
 
         with atomic(run.folder / "uq.npz") as partial_file:
-            np.savez(partial_file, mean=found.mean.value, variance=found.variance, mean_stderr=found.mean.stderr)
+            np.savez(partial_file, **_arrays(found))
         summary = {
             "n_solves": found.n_solves + checks,
             "n_samples": found.n_samples,
@@ -86,6 +114,11 @@ def uq(
         if summary["tolerance_met"] is False:
             headline += " That misses the tolerance: allow more solves, or train a better surrogate."
         sections = _sections(found, space, headline, level, labels, indices)
+        sections[2:2] = [
+            Section(name, [_pictures(found.derived[name], one)])
+            for name, one in derived.spaces.items()
+            if name not in (*derived.numbers, POINTS)
+        ]
         write_report(run.folder / "report.html", f"{run.name}: statistics", sections)
         print(
             "", headline, *(part for part in sections[1].parts if isinstance(part, Table) and part.rows), "", sep="\n"
@@ -103,6 +136,55 @@ def _of_one_solution(function: Callable[..., float], space: Space) -> Callable[[
     return (lambda u: function(u, space)) if len(required) > 1 else function
 
 
+def _explained(quantity: Callable[[Array], float], name: str, problem: Problem, u: Array) -> float:
+    """A quantity's value. If it fails, the error says what a quantity is given."""
+    try:
+        return quantity(u)
+    except Exception as error:  # Users' functions may raise anything.
+        remedy = _IN_UFL.format(name=name) if isinstance(problem, FiredrakeProblem) else "Mend it."
+        raise InputError(
+            f"The quantity {name!r} raised {type(error).__name__} ({str(error).rstrip('.')}) for a solution of shape "
+            f"{u.shape}. {remedy}"
+        ) from error
+
+
+def _still_derived(rom: Surrogate, pool: SolverPool) -> dict[str, Surrogate]:
+    """The learnt outputs that the problem still derives. Raises if one has been edited since the fit."""
+    mu, u = (rom.info["origin"]["witness"][key][:1] for key in ("inputs", "outputs"))
+    [(spaces, signature)] = pool.apply(describe_derived, mu, u)
+    if new := [name for name in spaces if name not in rom.derived]:
+        log.warning(
+            "The surrogate has not learnt the derived %s, so there are no statistics. %s", in_words(new), _FIT_AGAIN
+        )
+    learnt = {name: one for name, one in rom.derived.items() if name in spaces}
+    for name, one in learnt.items():
+        then = one.info["witness"]["values"]
+        now = derive(pool, one.info["probes"], one.info["witness"]["solutions"])[name]
+        if now.shape != then.shape or np.abs(now - then).max() > DERIVED_TOLERANCE * np.abs(then).max():
+            raise InputError(f"The derived output {name!r} has been edited since the surrogate learnt it. {_FIT_AGAIN}")
+    if any(one.info["origin"].get("derived_signature") != signature for one in learnt.values()):
+        log.info("`derived` has changed since the fit, but gives the same values on the surrogate's stored samples.")
+    return learnt
+
+
+def _arrays(found: Statistics, suffix: str = "") -> dict[str, Any]:
+    """What `uq.npz` holds. The name of a derived output ends the keys of its arrays."""
+    own = {"mean": found.mean.value, "variance": found.variance, "mean_stderr": found.mean.stderr}
+    arrays = {key + suffix: value for key, value in own.items()}
+    for name, derived in found.derived.items():
+        arrays.update(_arrays(derived, f"_{name}"))
+    return arrays
+
+
+def _pictures(found: Statistics, space: Space) -> Any:
+    fields = {
+        "mean": found.mean.value,
+        "standard deviation": np.sqrt(found.variance),
+        "standard error of the mean": found.mean.stderr,
+    }
+    return figures.fields(space, {title: field.reshape(1, -1) for title, field in fields.items()})
+
+
 def _cells(estimate: Estimate) -> list[str]:
     """The value and its interval, with enough figures to tell them apart."""
     width = float(estimate.high - estimate.low)
@@ -112,11 +194,6 @@ def _cells(estimate: Estimate) -> list[str]:
 def _sections(
     found: Statistics, space: Space, headline: str, level: float, labels: list[str], indices: dict[str, Any]
 ) -> list[Section]:
-    fields = {
-        "mean": found.mean.value,
-        "standard deviation": np.sqrt(found.variance),
-        "standard error of the mean": found.mean.stderr,
-    }
     estimates = []
     for name, quantity in found.quantities.items():
         estimates.append([f"mean of {name}", *_cells(quantity.mean)])
@@ -145,10 +222,7 @@ def _sections(
         "by the surrogate."
     )
     return [
-        Section(
-            "Fields",
-            [headline, figures.fields(space, {title: field.reshape(1, -1) for title, field in fields.items()})],
-        ),
+        Section("Fields", [headline, _pictures(found, space)]),
         Section(
             "Quantities", parts if estimates else ["None were declared. Add them to the problem, or pass --quantity."]
         ),
