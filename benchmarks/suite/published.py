@@ -1,7 +1,7 @@
 """Problems for which others have published errors.
 
 Helmholtz is from de Hoop, Huang, Qian and Stuart (2022), whose FNO has 3.0% from 2500 solves and 1.86% from 20,000.
-The data here are made anew from its statement.
+The data here are made anew, with the law of recipes/helmholtz.py and a solver that needs no Firedrake.
 """
 
 from collections.abc import Callable
@@ -16,23 +16,17 @@ from scipy.linalg import solve_banded
 from skfem.models import laplace
 
 from benchmarks.suite.problem import Problem
-from lightning_dlrom.spaces import Array
-
-# The constants of the problem's statement.
-FREQUENCY, MEAN_SPEED, CELLS, MODES, SOURCE = 1000.0, 20.0, 100, 100, (0.35, 0.65)
+from lightning_dlrom.spaces import Array, Space
+from recipes.helmholtz import CELLS, FREQUENCY, MEAN_SPEED, MODES, SOURCE, scaled_modes
 
 
 @cache
-def _scaled_modes() -> Array:
-    """The leading non-constant orthonormal cosine modes on the nodes, each times its deviation (π²|k|² + 9)⁻¹."""
-    pairs = sorted(np.ndindex(MODES, MODES), key=lambda k: k[0] ** 2 + k[1] ** 2)[1 : MODES + 1]
-    cosines = np.cos(np.pi * np.outer(np.arange(MODES), np.linspace(0, 1, CELLS + 1)))
-    cosines[1:] *= np.sqrt(2)
-    return np.stack([np.outer(cosines[i], cosines[j]) / (np.pi**2 * (i**2 + j**2) + 9) for i, j in pairs], axis=-1)
+def _modes_on_grid() -> Array:
+    return scaled_modes(Space.grid(CELLS + 1, CELLS + 1).coordinates).T.reshape(CELLS + 1, CELLS + 1, MODES)
 
 
 def _draw_speed(rng: np.random.Generator) -> Array:
-    return MEAN_SPEED + np.tanh(_scaled_modes() @ rng.standard_normal(MODES))
+    return MEAN_SPEED + np.tanh(_modes_on_grid() @ rng.standard_normal(MODES))
 
 
 @skfem.LinearForm

@@ -1,0 +1,4 @@
+# A beam with a square section.
+problem:
+  dimension: 3
+  cells: 2

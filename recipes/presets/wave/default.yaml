@@ -1,0 +1,4 @@
+data:
+  n_snapshots: 200
+model:
+  latent_dim: auto
