@@ -120,7 +120,8 @@ def test_the_model_learns_from_the_validation_split_and_its_validation_figures_d
 
 
 def test_validation_figures_are_like_test_figures_where_the_kernel_interpolates():
-    mu, u = bumps(200)
+    mu = np.random.default_rng(0).uniform(size=(200, 3))
+    u = np.sin(6 * mu * mu[:, ::-1]) @ modes(3)  # Not so smooth that all errors are round-off.
     fit(model := DLROM(), data := ArrayDataModule(mu, u), Run("run", {"max_steps": 1}, "disabled"))
     metrics = read_json("run/metrics.json")
     assert error(model, data, "val") < 0.2 * metrics["validation"]["centered"]

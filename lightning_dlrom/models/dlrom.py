@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
 from lightning_dlrom.assessment.advice import Advice
@@ -20,12 +20,14 @@ from lightning_dlrom.models.architectures import Architecture, FullSpace, Reques
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.finishing import finish
+from lightning_dlrom.models.kernel_fit import best_kernel
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.narrowing import narrowed
 from lightning_dlrom.models.preparation import Encoded, Prepared
-from lightning_dlrom.models.search import tuned_kernel
+from lightning_dlrom.models.transforms import kernel_transforms
 from lightning_dlrom.models.trials import train_briefly
 from lightning_dlrom.nn.networks import Finish, Narrowed, Networks, PhysicalNetworks
+from lightning_dlrom.training.limits import note_open_epochs
 from lightning_dlrom.training.schedule import TwoStages
 
 # The `centered` error that "auto" takes the advice for, with an architecture that cannot choose n itself.
@@ -78,6 +80,12 @@ class DLROM(SurrogateModule):
         self.requested_dim, self.architecture, self.loss = latent_dim, architecture or Compressed(), loss
         self.method, self.stage, self.latent_tolerance = self.architecture.method, 1, latent_tolerance
         self.advice: Advice | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning hands over its Trainer before it fills in the default limit, and calls no hook in between.
+        if name == "trainer" and isinstance(value, Trainer):
+            note_open_epochs(value)
+        super().__setattr__(name, value)
 
     def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
         latent_dim, choices = self._latent_dim(data)
@@ -198,8 +206,9 @@ class DLROM(SurrogateModule):
         snapshots, dtype, architecture = self.encoded.snapshots, self.encoded.dtype, self.architecture
         if isinstance(architecture, Compressed) and architecture.kernel and self._kernel is None:
             # A checkpoint does not hold the tuned kernel, but its record says which transforms it had.
+            transforms = kernel_transforms(architecture, snapshots, self.choices)
             with torch.enable_grad():
-                self._kernel = tuned_kernel(architecture, snapshots, dtype, self.loss.floor, self.choices)
+                self._kernel = best_kernel(snapshots, transforms, dtype, self.loss.floor)
         kernel = self._kernel if getattr(architecture, "kernel", False) else None
         trained = PhysicalNetworks.of(self.networks.fixed(), self.codec)
         self.finish, choices = narrowed(snapshots, trained, kernel, self._refined, self.loss.floor, dtype, self.plan)

@@ -46,8 +46,18 @@ def score(errors: Array, norms: Array, floor: float) -> float:
 
     It ranks as the relative error does. With `sizes` it is a share of the solutions' spread, whatever their offset.
     """
+    return float(np.nan_to_num(np.mean(terms(errors, norms, floor)), nan=np.inf, posinf=np.inf))
+
+
+def terms(errors: Array, norms: Array, floor: float) -> Array:
+    """What `score` is the mean of. The last axis runs over the samples."""
     level = norms.mean() or 1.0
-    return float(np.nan_to_num(np.mean(errors * level / np.maximum(norms, floor * level)), nan=np.inf, posinf=np.inf))
+    return errors * level / np.maximum(norms, floor * level)
+
+
+def is_within_chance(gains: Array) -> bool:
+    """Whether the mean of some gains is below its standard error (Breiman's rule), as with a lucky few samples."""
+    return len(gains) > 1 and bool(gains.mean() < gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
 def network_errors(network: nn.Module, snapshots: Snapshots, outputs: Side) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The closed-form candidate: a kernel regression of POD coefficients, tuned and scored by cross-validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -18,6 +18,7 @@ from lightning_dlrom.models.kernel_tuning import (
     by_gradients,
     by_likelihood,
     isotropic,
+    likelier,
 )
 from lightning_dlrom.models.regression import BILINEAR, Kernel
 from lightning_dlrom.nn.dense import Chart, InverseChart
@@ -26,15 +27,16 @@ from lightning_dlrom.reduction import Basis, is_best_centred
 from lightning_dlrom.snapshots import USUAL_RANK, Side, Snapshots
 from lightning_dlrom.spaces import Array, Indices
 
-# Cross-validation holds out so many cases, in at most so many folds.
-CASES, FOLDS = 24, 8
+# Cross-validation holds out so many cases, or more if the kernel is tuned only once, in at most so many folds.
+CASES, RANKING_CASES, FOLDS = 24, 100, 8
 # The most training snapshots that compare transforms, that rank profiles by likelihood, that fit the best of those,
 # and that compare kernels. Each step then takes under a second.
 QUICK, RANKING, LIKELY, THOROUGH = 400, 200, 500, 1600
 # The most held-out snapshots that are read.
 MOST_HELD_OUT = 256
-# Input modes stop at float32's round-off, or where a query would spend more on them than on the kernel.
-INPUT_TOLERANCE, INPUT_MODES = 1e-6, 256
+# Input modes stop at the round-off of float32 or of their POD, or where a query would spend more on them than on
+# the kernel.
+FLOAT32_TOLERANCE, POD_TOLERANCE, INPUT_MODES = 1e-6, 1e-7, 256
 # How many numbers stand for a solution in the bilinear term. Set on Darcy's validation split.
 STATES = 48
 # A bilinear term doubles the cost of a query, so it must leave at most this share of the error.
@@ -42,7 +44,23 @@ BILINEAR_WORTHWHILE = 0.95
 # The factors on that term's weight and on the kernel's length, in the two kinds of step that are tried.
 BILINEAR_STEPS = ((15.0, 1.0), (0.25, 2.0))
 
+# A kernel that is tuned by likelihood on more snapshots has gained up to this factor.
+MORE_SNAPSHOTS_GAIN = 2.0
+
 Tuner = Callable[[Tensor, Tensor], Kernel]
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """What is done to the snapshots before a map sees them.
+
+    Attributes:
+        inputs: With the logarithm taken where it is to be.
+        amplitude: Whether a log-amplitude is split off the solutions.
+    """
+
+    inputs: Side
+    amplitude: bool
 
 
 @dataclass(frozen=True)
@@ -94,24 +112,30 @@ class CrossValidation:
 
     Args:
         snapshots: The set. Only its training and validation splits are read.
-        inputs: Its inputs, with the logarithm taken where it is to be.
-        amplitude: Whether to split off a log-amplitude.
+        transforms: Of its inputs and solutions.
         dtype: Of the features.
+        floor: Of the score.
         quick: Whether to take few snapshots and modes, which is enough to compare transforms.
     """
 
-    def __init__(self, snapshots: Snapshots, inputs: Side, amplitude: bool, dtype: torch.dtype, quick: bool) -> None:
-        self.snapshots, self.amplitude, outputs = snapshots, amplitude, snapshots.outputs
-        self.to_features = input_transform(
-            inputs, USUAL_RANK if quick else INPUT_MODES, INPUT_TOLERANCE, dtype, False, {}
-        )
-        self.basis = Basis.fit(
-            outputs, USUAL_RANK if quick else 2 * USUAL_RANK, centred=is_best_centred(outputs, amplitude)
-        )
+    def __init__(
+        self, snapshots: Snapshots, transforms: Transforms, dtype: torch.dtype, floor: float, quick: bool = False
+    ) -> None:
+        self.snapshots, self.amplitude, self.floor, outputs = snapshots, transforms.amplitude, floor, snapshots.outputs
+        input_modes, output_modes = (USUAL_RANK, USUAL_RANK) if quick else (INPUT_MODES, 2 * USUAL_RANK)
+        tolerance = POD_TOLERANCE if dtype == torch.float64 else FLOAT32_TOLERANCE
+        self.to_features = input_transform(transforms.inputs, input_modes, tolerance, dtype, False, {})
+        self.basis = Basis.fit(outputs, output_modes, centred=is_best_centred(outputs, self.amplitude))
         held = [fold[some_rows(len(fold), MOST_HELD_OUT)] for fold in folds(snapshots, CASES, FOLDS)]
         train = outputs.splits["train"]
         self.rows = np.union1d(train[some_rows(len(train), QUICK if quick else THOROUGH)], np.concatenate(held))
         self.held = [torch.from_numpy(np.isin(self.rows, fold)) for fold in held]
+
+    @cached_property
+    def _all_held(self) -> list[Tensor]:
+        """The rows that each fold holds out, followed by those of further folds."""
+        further = folds(self.snapshots, RANKING_CASES, FOLDS)[len(self.held) :]
+        return self.held + [torch.from_numpy(np.isin(self.rows, fold)) for fold in further]
 
     @cached_property
     def _columns(self) -> list[Tensor]:
@@ -138,55 +162,92 @@ class CrossValidation:
         seen = np.random.default_rng(0).permutation(np.flatnonzero(~held.numpy()))
         return seen, level_chart(self._columns[1][seen], self.amplitude)
 
-    def tuned(self, tuner: Tuner, most: int | None = None) -> list[Kernel]:
-        """A kernel for each fold, tuned on at most so many of the snapshots that the fold does not hold out."""
+    def tuned(self, tuner: Tuner, most: int | None = None, count: int | None = None) -> list[Kernel]:
+        """A kernel for each fold or the first `count`, tuned on at most so many snapshots that it does not hold out."""
         x, y = self._columns[:2]
-        return [tuner(x[seen[:most]], chart(y[seen[:most]])) for seen, chart in map(self._seen, self.held)]
+        return [tuner(x[seen[:most]], chart(y[seen[:most]])) for seen, chart in map(self._seen, self.held[:count])]
 
     def scored(self, kernels: list[Kernel], bilinear: bool = False) -> KernelFit:
         """The errors of each fold's kernel on what that fold holds out."""
         x, y, norms, missed = self._columns
         errors = []
-        for kernel, held in zip(kernels, self.held, strict=True):
+        for kernel, held in zip(kernels, self._all_held, strict=False):
             seen, chart = self._seen(held)
             fit = KernelFit(self.to_features, self.amplitude, [kernel], bilinear, [])
             predicted = InverseChart(chart)(fit.regression(x[seen], y[seen], chart(y[seen]))(x[held]))
             errors.append((torch.hypot((predicted - y[held]).norm(dim=1), missed[held]).numpy(), norms[held].numpy()))
         return KernelFit(self.to_features, self.amplitude, kernels, bilinear, errors)
 
-    def quick_score(self, floor: float) -> float:
+    @property
+    def has_few_features(self) -> bool:
+        """Whether the snapshots can tell a length and a warp for each feature."""
+        return self._columns[0].shape[1] <= min(MAX_SEPARATE, len(self.rows) / 2)
+
+    def merit(self, fit: KernelFit) -> float:
+        """What kernels are ranked by, with the least first."""
+        return fit.score(self.floor) / (BILINEAR_WORTHWHILE if fit.bilinear else 1.0)
+
+    def quick_score(self) -> float:
         """The score of the simplest kernel."""
-        return self.scored(self.tuned(isotropic)).score(floor)
+        return self.scored(self.tuned(isotropic)).score(self.floor)
 
-    def best(self, floor: float) -> KernelFit:
-        """The best of all kernels."""
-
-        def merit(fit: KernelFit) -> float:
-            return fit.score(floor) / (BILINEAR_WORTHWHILE if fit.bilinear else 1.0)
-
+    def by_gradients(self) -> KernelFit:
+        """The best kernel whose metric comes from a first fit's gradients, with or without the bilinear term."""
         # A metric that is learnt from few snapshots may be worse than none.
         tunings = map(self.tuned, (by_gradients, isotropic) if len(self.rows) <= LIKELY else (by_gradients,))
         fits = [self.scored(kernels, bilinear) for kernels in tunings for bilinear in (False, True)]
-        if (leader := min(fits, key=merit)).bilinear:
-            fits.append(self._more_bilinear(leader, floor))
-        if self._columns[0].shape[1] <= min(MAX_SEPARATE, len(self.rows) / 2):
-            tuners = {profile: partial(by_likelihood, profile=profile) for profile in PROFILES}
-            ranked = [self.scored(self.tuned(tuner, RANKING)) for tuner in tuners.values()]
-            fits += ranked
-            likeliest = min(ranked, key=merit)
-            if len(self.rows) > RANKING and merit(likeliest) < 2 * min(map(merit, fits)):
-                fits.append(self.scored(self.tuned(tuners[likeliest.kernels[0].profile], LIKELY)))
-        return min(fits, key=merit)
+        leader = min(fits, key=self.merit)
+        return self._more_bilinear(leader) if leader.bilinear else leader
 
-    def _more_bilinear(self, fit: KernelFit, floor: float) -> KernelFit:
+    def _more_bilinear(self, fit: KernelFit) -> KernelFit:
         """Give the bilinear term more weight, and then the radial one a greater length, for as long as that pays."""
         for weight, length in BILINEAR_STEPS:
             for _ in range(MOST_STEPS):
                 kernels = [replace(k, bilinear=weight * k.bilinear, metric=k.metric / length) for k in fit.kernels]
                 trial = self.scored(kernels, bilinear=True)
-                if not trial.score(floor) < BILINEAR_WORTHWHILE * fit.score(floor):
+                if not self.merit(trial) < BILINEAR_WORTHWHILE * self.merit(fit):
                     break
                 fit = trial
             if fit.kernels[0].bilinear == BILINEAR:
                 break
         return fit
+
+    def by_likelihood(self, profile: str) -> KernelFit:
+        """The likeliest kernel of a profile, tuned in the first fold.
+
+        Its score only ranks it among its kind. That needs no further tuning, and so can afford many more folds.
+        """
+        kernels = self.tuned(partial(by_likelihood, profile=profile), RANKING, count=1)
+        return self.scored(kernels * len(self._all_held))
+
+    def likelier(self, fit: KernelFit, most: int) -> KernelFit:
+        """A kernel from `by_likelihood`, tuned further in each fold on at most so many snapshots."""
+        return self.scored(self.tuned(partial(likelier, start=fit.kernels[0]), most))
+
+
+def likeliest(validations: list[CrossValidation]) -> tuple[CrossValidation, KernelFit]:
+    """The transforms and then the profile with the least held-out error, among kernels tuned by likelihood."""
+    tried = [(each, each.by_likelihood(PROFILES[0])) for each in validations]
+    validation, fit = min(tried, key=lambda pair: pair[0].merit(pair[1]))
+    return validation, min(fit, *map(validation.by_likelihood, PROFILES[1:]), key=validation.merit)
+
+
+def best_kernel(snapshots: Snapshots, transforms: Iterator[Transforms], dtype: torch.dtype, floor: float) -> KernelFit:
+    """The kernel with the least held-out error.
+
+    Args:
+        snapshots: The set. Only its training and validation splits are read.
+        transforms: Those to use, and then others that are tried if there are few features.
+        dtype: Of the features.
+        floor: Of the score.
+    """
+    first = CrossValidation(snapshots, next(transforms), dtype, floor)
+    fits = [first.by_gradients()]
+    if first.has_few_features:
+        validation, start = likeliest([first, *(CrossValidation(snapshots, t, dtype, floor) for t in transforms)])
+        if validation is not first:
+            fits.append(validation.by_gradients())
+        fits.append(likely := validation.likelier(start, RANKING))
+        if len(first.rows) > RANKING and first.merit(likely) < MORE_SNAPSHOTS_GAIN * min(map(first.merit, fits)):
+            fits.append(validation.likelier(likely, LIKELY))
+    return min(fits, key=first.merit)

@@ -1,5 +1,6 @@
 """Ways to choose a kernel: quickly by its length alone or from a first fit's gradients, or by marginal likelihood."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -19,16 +20,19 @@ MIXTURES = 4  # random mixtures of the outputs that estimate that covariance
 # The search multiplies ridge or length by its step, for as long as the error falls below LEAST_GAIN of what it was.
 RIDGE_STEP, LENGTH_STEP, MOST_STEPS, LEAST_GAIN = 30.0, 2.0, 6, 0.995
 
-# The radial profiles that the likelihood is tried with.
-PROFILES = ("squared exponential", "Matérn 5/2", "Matérn 3/2")
+# The radial profiles that the likelihood is tried with. The first, of middling smoothness, compares transforms.
+PROFILES = ("Matérn 5/2", "squared exponential", "inverse multiquadric", "Matérn 3/2")
 # Features beyond this many share their hyperparameters: the snapshots could not tell them all.
 MAX_SEPARATE = 40
 # The likelihood sees the targets only through their products, so their leading singular vectors can stand for them.
 TARGET_COLUMNS = 64
-# These were set on the parametric sets of benchmarks/own_data.py. Each hyperparameter but the shift is a logarithm.
-LIKELY_SPREAD, EVALUATIONS, STRAIGHTENING = 0.7, 80, 0.25
+# These were set on the parametric sets of benchmarks/own_data.py.
+LIKELY_SPREAD, EVALUATIONS = 0.7, 80
+# Each kind of hyperparameter's first value, if not 0, and its range. All but shift and shear are logarithms.
 START = {"bend": -1.5, "shift": 0.0, "linear": -2.0, "ridge": -12.0}
-RANGES = {"scale": (-9, 4), "bend": (-3, 3), "shift": (-4, 4), "linear": (-12, 14), "ridge": (-32, 1)}
+RANGES = {"scale": (-9, 4), "bend": (-3, 3), "shift": (-4, 4), "linear": (-12, 14), "ridge": (-32, 1), "shear": (-4, 4)}
+# Weak pulls to the first values keep the warps straight, and the metric diagonal, unless the data ask for more.
+PULLS = {"bend": 0.25, "shift": 0.25, "shear": 1.0}
 
 
 def isotropic(x: Tensor, targets: Tensor) -> Kernel:
@@ -95,35 +99,67 @@ def _descended(kernel: Kernel, x: Tensor, targets: Tensor) -> Kernel:
 
 
 def by_likelihood(x: Tensor, targets: Tensor, profile: str) -> Kernel:
-    """The kernel under which the targets are likeliest, with a length and a warp for each feature.
+    """The likeliest kernel of a radial profile, with a warp for each feature and a metric that may mix them."""
+    hyperparameters = _Hyperparameters(x, profile)
+    first = {**START, "scale": math.log(LIKELY_SPREAD / spread(x))}
+    return _likeliest(x, targets, hyperparameters, hyperparameters.filled(first))
+
+
+def likelier(x: Tensor, targets: Tensor, start: Kernel) -> Kernel:
+    """A kernel from `by_likelihood`, tuned further on these rows."""
+    hyperparameters = _Hyperparameters(x, start.profile)
+    return _likeliest(x, targets, hyperparameters, hyperparameters.of(start))
+
+
+class _Hyperparameters:
+    """A kernel for some rows as one vector. Its metric is diag(exp(scale)) (I + shear).
+
+    Solutions often depend most on a ratio or a sum of parameters, which no length along an axis can express. The
+    shear does. It has no diagonal, and is left out if there are more pairs of features than rows.
+    """
+
+    def __init__(self, x: Tensor, profile: str) -> None:
+        count, features = x.shape
+        self.profile, self.separate = profile, min(features, MAX_SEPARATE)
+        self.owner = torch.arange(features).clamp_max(self.separate - 1)
+        self.mixed = ~torch.eye(features, dtype=torch.bool) & (math.comb(features, 2) <= count)
+        each = dict.fromkeys(("scale", "bend", "shift"), self.separate)
+        self.counts = {**each, "linear": 1, "ridge": 1, "shear": int(self.mixed.sum())}
+        self.kinds = [kind for kind, count in self.counts.items() for _ in range(count)]
+
+    def filled(self, values: dict[str, float]) -> Tensor:
+        """The vector with one value for each kind, or 0."""
+        return torch.tensor([values.get(kind, 0.0) for kind in self.kinds], dtype=torch.float64)
+
+    def kernel(self, vector: Tensor) -> Kernel:
+        """The kernel that a vector stands for."""
+        scales, bends, shifts, linear, ridge, shear = vector.split(list(self.counts.values()))
+        mixing = torch.eye(len(self.owner)).to(vector).masked_scatter(self.mixed, shear)
+        warp, weight = Warp(bends[self.owner].exp(), shifts[self.owner]), linear[0].exp()
+        return Kernel(scales[self.owner, None].exp() * mixing, ridge[0].exp(), self.profile, warp, weight, weight)
+
+    def of(self, kernel: Kernel) -> Tensor:
+        """The inverse of `kernel`."""
+        assert kernel.warp is not None
+        scales = kernel.metric.diagonal()
+        each = torch.stack([scales.log(), kernel.warp.bends.log(), kernel.warp.shifts])[:, : self.separate]
+        weights = scales.new_tensor([float(kernel.linear), float(kernel.ridge)]).log()
+        return torch.cat([each.flatten(), weights, (kernel.metric / scales[:, None])[self.mixed]])
+
+
+def _likeliest(x: Tensor, targets: Tensor, hyperparameters: _Hyperparameters, start: Tensor) -> Kernel:
+    """The kernel under which the targets are likeliest, by L-BFGS from a vector of hyperparameters.
 
     It minimises log tr(TᵀK⁻¹T) + (log det K) / N, which is the negative log-likelihood of N rows of targets T
     at their best variance (Rasmussen and Williams 2006, §5.4).
-
-    Args:
-        x: Float64 rows.
-        targets: One row for each.
-        profile: The kernel's radial profile.
-
-    Returns:
-        The kernel.
     """
     left, values, _ = torch.linalg.svd(targets, full_matrices=False)
     targets = (left * values)[:, :TARGET_COLUMNS] / (values[0] + 1e-300)
-    separate = min(x.shape[1], MAX_SEPARATE)
-    owner = torch.arange(x.shape[1]).clamp_max(separate - 1)
-    names = [*["scale"] * separate, *["bend"] * separate, *["shift"] * separate, "linear", "ridge"]
-    first = {**START, "scale": np.log(LIKELY_SPREAD / spread(x))}
-    start = torch.tensor([first[name] for name in names], dtype=torch.float64)
-
-    def kernel_at(point: Tensor) -> Kernel:
-        scales, bends, shifts = point[:-2].reshape(3, separate)[:, owner]
-        linear, ridge = point[-2:].exp()
-        return Kernel(torch.diag(scales.exp()), ridge, profile, Warp(bends.exp(), shifts.clone()), linear, linear)
+    pulls, rest = hyperparameters.filled(PULLS) / len(x), hyperparameters.filled(START)
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        point = torch.tensor(values, requires_grad=True)
-        kernel = kernel_at(point)
+        vector = torch.tensor(values, requires_grad=True)
+        kernel = hyperparameters.kernel(vector)
         matrix = kernel.matrix(x)
         with torch.no_grad():
             factor = cholesky(matrix.clone(), kernel.ridge)
@@ -131,13 +167,12 @@ def by_likelihood(x: Tensor, targets: Tensor, profile: str) -> Kernel:
             misfit = (targets * solved).sum() + 1e-300
             value = misfit.log() + 2 * factor.diagonal().log().mean()
             slope = torch.cholesky_inverse(factor) / len(x) - solved @ solved.T / misfit  # with respect to K
-        # A weak pull keeps the warps straight unless the data ask for a bend.
-        pull = STRAIGHTENING * (point - start)[separate:-2].square().sum() / len(x)
-        (gradient,) = torch.autograd.grad((slope * matrix).sum() + slope.trace() * kernel.ridge + pull, point)
+        pull = pulls @ (vector - rest).square()
+        (gradient,) = torch.autograd.grad((slope * matrix).sum() + slope.trace() * kernel.ridge + pull, vector)
         return float(value + pull.detach()), gradient.numpy()
 
-    bounds, options = [RANGES[name] for name in names], {"maxfun": EVALUATIONS}
+    bounds, options = [RANGES[kind] for kind in hyperparameters.kinds], {"maxfun": EVALUATIONS}
     best = scipy.optimize.minimize(
         objective, start.numpy(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return kernel_at(torch.tensor(best.x))
+    return hyperparameters.kernel(torch.tensor(best.x))

@@ -13,7 +13,7 @@ from lightning_dlrom.assessment.coordinates import some_rows
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.features import stacked
 from lightning_dlrom.models.finishing import CENTRES, SHARES
-from lightning_dlrom.models.held_out import network_errors, score, sizes
+from lightning_dlrom.models.held_out import is_within_chance, network_errors, score, sizes, terms
 from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.spanning import Span, wide_enough
@@ -94,8 +94,8 @@ class _Regression:
             columns.append(self.analysis(self.network(inputs)))
         return columns
 
-    def scores(self, snapshots: Snapshots, blends: list[_Blend], floor: float) -> dict[_Blend, Array]:
-        """The validation score of each blend, for n = 1, 2, …"""
+    def errors(self, snapshots: Snapshots, blends: list[_Blend], floor: float) -> dict[_Blend, Array]:
+        """The terms of each blend's validation score, with a row for n = 1, 2, … and a column for each sample."""
         outputs, rank = snapshots.outputs, self.basis.rank
         y, *others = stacked((self._columns(*pair) for pair in snapshots.blocks("val")), snapshots.count("val"))
         norms, missed = np.hstack(
@@ -110,8 +110,8 @@ class _Regression:
             if blend.with_kernel and fitted is not None:
                 codes = codes + fitted[:, :rank] - blend.share * fitted[:, -rank:]
             squares = (InverseChart(self.chart)(codes) - y).square().cumsum(dim=1) + beyond.clamp_min(0)
-            found[blend] = np.array(
-                [score(np.hypot(errors, missed), norms, floor) for errors in squares.sqrt().T.numpy()]
+            found[blend] = np.nan_to_num(
+                terms(np.hypot(squares.sqrt().T.numpy(), missed), norms, floor), nan=np.inf, posinf=np.inf
             )
         return found
 
@@ -168,8 +168,8 @@ def narrowed(
     regression = _Regression(*_centres(snapshots, "train"), span.basis, kernel, amplitude, network)
 
     blends = [_Blend(share, True) for share in (SHARES if network else SHARES[:1])] if kernel else []
-    scores = regression.scores(snapshots, blends + ([_Blend(1.0, False)] if network else []), floor)
-    blend = min(scores, key=lambda b: scores[b].min() / (BLEND_WORTHWHILE if b.share and b.with_kernel else 1.0))
+    by_sample = regression.errors(snapshots, blends + ([_Blend(1.0, False)] if network else []), floor)
+    scores, blend = {blend: errors.mean(axis=1) for blend, errors in by_sample.items()}, _best_blend(by_sample)
     least = scores[blend].min()
     joins = snapshots.count("val") >= WORTH_JOINING * snapshots.inputs.n_augmented
     if least > CAPPED * alone:
@@ -189,6 +189,17 @@ def narrowed(
             blend.name, f"validation errors as shares of the spread: {errors}", "--model.architecture.kernel"
         ),
     }
+
+
+def _best_blend(by_sample: dict[_Blend, Array]) -> _Blend:
+    """The blend with the least error at its best n; but the kernel alone, unless that gain is beyond chance.
+
+    The network's weights and its share were both picked on the validation split, which flatters them if it is small.
+    """
+    errors = {blend: rows[rows.mean(axis=1).argmin()] for blend, rows in by_sample.items()}
+    best = min(errors, key=lambda b: errors[b].mean() / (BLEND_WORTHWHILE if b.share and b.with_kernel else 1.0))
+    alone = _Blend(0.0, True)
+    return alone if alone in errors and is_within_chance(errors[alone] - errors[best]) else best
 
 
 def _least_by_name(scores: dict[_Blend, Array]) -> dict[str, float]:

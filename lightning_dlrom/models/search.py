@@ -2,26 +2,24 @@
 
 import math
 import time
-from dataclasses import fields, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
-
-import torch
 
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.architectures import Request
 from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.family import Family
-from lightning_dlrom.models.held_out import CLEAR_GAIN, score, sizes
-from lightning_dlrom.models.kernel_fit import CrossValidation, KernelFit
-from lightning_dlrom.models.kernel_tuning import MAX_SEPARATE
+from lightning_dlrom.models.held_out import score, sizes
+from lightning_dlrom.models.kernel_fit import KernelFit, best_kernel
 from lightning_dlrom.models.narrowing import UNNOTICED
 from lightning_dlrom.models.operator import Operator
 from lightning_dlrom.models.pointwise import Pointwise
 from lightning_dlrom.models.preparation import Prepared
 from lightning_dlrom.models.stepper import Stepper
+from lightning_dlrom.models.transforms import kernel_transforms, with_transforms
 from lightning_dlrom.models.trials import Partner, Trial, fold_sets, has_time, race
-from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
+from lightning_dlrom.reduction import Basis, is_best_centred
 from lightning_dlrom.snapshots import USUAL_RANK, Snapshots
 
 if TYPE_CHECKING:
@@ -40,6 +38,7 @@ DECODER_GAIN = 5.0
 MOST_MODES, LARGEST_TAIL = 2 * USUAL_RANK, 0.01
 
 OPTION = "--model.architecture.family"
+NO_TRIALS_RAN = "the options or the limits leave no trials"
 
 
 def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -> Prepared:
@@ -53,85 +52,130 @@ def search(architecture: "Compressed", snapshots: Snapshots, request: Request) -
     Returns:
         The winner, with the weights that its trial reached.
     """
-    choices: Choices = {}
-    architecture = _with_transforms(architecture, snapshots, request, choices)
-    given, n = architecture.given_family, request.latent_dim
-    families = [given] if given else [each for kind in FAMILIES for each in kind.candidates(snapshots)]
-    if not request.narrows:
-        families = [family for family in families if given or not family.needs_free_n]
-    is_open = given is None and architecture.leaves_size_open and has_time(snapshots, request.limits)
-    if n is not None and not is_open:
-        return _recorded(architecture.built(snapshots, n, request.dtype, families[0]), choices, given, families[0])
-
-    floor = request.loss.floor
-    kernel = tuned_kernel(architecture, snapshots, request.dtype, floor, choices)
-    sets = fold_sets(snapshots)
-    error = kernel.score(floor, len(sets))
-    if n is None:
-        n = _enough_modes(snapshots, kernel, error, families[0].least_modes)
-        if not request.narrows:
-            why = "with more, the closed-form kernel would be no more accurate"
-            choices["latent_dim"] = Choice(n, why, "--model.latent_dim")
-
-    def prepare(family: Family, some: Snapshots) -> Prepared:
-        if request.narrows:
-            return architecture.built_wide(some, min(n, some.count("train")), request.dtype, family)
-        return architecture.built(some, n, request.dtype, family)
-
-    # At a given n the autoencoder's own error comes on top. Where that is the larger, any φ will do.
-    projection = 0.0 if request.narrows else _projection_error(snapshots, n, kernel, floor)
-    rival = (
-        error if architecture.kernel and request.loss.trains_reduced_map and not request.is_extended else float("inf")
-    )
-    best, trials = None, list[Trial]()
-    start = time.perf_counter()
-    may_gain = rival > max(NETWORKS_FLOOR, projection / DECODER_GAIN)
-    if is_open and may_gain:
-        candidates = {_described(family): partial(prepare, family) for family in families}
-        partner = Partner(kernel, error) if request.narrows and architecture.kernel else None
-        best, trials = race(
-            candidates, sets, request.loss, request.limits, STILL_HELPS * max(rival, projection), partner
-        )
-    seconds = time.perf_counter() - start
-
-    family = families[0] if best is None else next(each for each in families if _described(each) == best.name)
-    prepared = prepare(family, snapshots) if best is None else best.prepared
-    if trials:
-        scores = {"kernel": error, **{trial.name: trial.scores[-1] for trial in trials}}
-        why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
-        choices["trials"] = Choice({name: _rounded(value) for name, value in scores.items()}, why, OPTION)
-    # Where time ran out before the first round, nothing is known of the networks.
-    is_beaten = is_open and best is None and (bool(trials) or not may_gain)
-    if is_beaten and projection < rival < float("inf") and not request.limits.counts_steps:
-        why = "no network would add to the kernel"
-        prepared = replace(prepared, plan=replace(prepared.plan, steps=1, trains=False, reason=why))
-    no_gain = "no network can add to the kernel" if projection < rival else "at this n the autoencoder is the limit"
-    verdict = "it did best in the trials" if best else no_gain if is_beaten else None
-    return replace(_recorded(prepared, choices, given, family, verdict), kernel=kernel, trial_seconds=seconds)
-
-
-def tuned_kernel(
-    architecture: "Compressed", snapshots: Snapshots, dtype: torch.dtype, floor: float, choices: Choices
-) -> KernelFit:
-    """The best kernel for the transforms that the choices record, or else that the architecture has."""
-    amplitude = choices["log_amplitude"].value if "log_amplitude" in choices else architecture.amplitude
-    was_logged = architecture.inputs_of(snapshots).logged is not None
-    if "input_logarithm" in choices and choices["input_logarithm"].value != was_logged:
-        architecture = replace(architecture, logarithm=not was_logged)
-    sides = [architecture.inputs_of(snapshots)]
-    if "input_logarithm" in choices and sides[0].logged is not None and snapshots.inputs.space.size <= MAX_SEPARATE:
-        # A few parameters can each get a warp of their own, which may beat the logarithm that the quick kernel chose.
-        sides.append(snapshots.inputs)
-    fits = [CrossValidation(snapshots, side, bool(amplitude), dtype, quick=False).best(floor) for side in sides]
-    return min(fits, key=lambda fit: fit.score(floor))
-
-
-def _recorded(
-    prepared: Prepared, choices: Choices, given: Family | None, family: Family, why: str | None = None
-) -> Prepared:
-    if given is None:
-        choices["reduced_map"] = Choice(family.label, why or "the options or the limits leave no trials", OPTION)
+    architecture, choices = with_transforms(architecture, snapshots, request)
+    contest = _Contest(architecture, snapshots, request, choices)
+    if architecture.given_family is None and architecture.leaves_size_open and has_time(snapshots, request.limits):
+        prepared = contest.by_trials()
+    else:
+        prepared = contest.unopposed(NO_TRIALS_RAN)
     return replace(prepared, choices={**choices, **prepared.choices})
+
+
+@dataclass
+class _Contest:
+    """The kernel and the families on one set. Each figure is computed once, and only if the outcome needs it.
+
+    Attributes:
+        choices: The record, which has the transforms already.
+    """
+
+    architecture: "Compressed"
+    snapshots: Snapshots
+    request: Request
+    choices: Choices
+
+    def by_trials(self) -> Prepared:
+        """The network that wins the race, or the kernel alone if none can add to it."""
+        if self.kernel_error <= max(NETWORKS_FLOOR, self.projection_error / DECODER_GAIN) and self.kernel_competes:
+            return self._without_winner()
+        families = {_described(family): family for family in self.families}
+        candidates = {name: partial(self._prepared, family) for name, family in families.items()}
+        to_beat = STILL_HELPS * max(self.kernel_error, self.projection_error) if self.kernel_competes else math.inf
+        partner = Partner(self.kernel, self.kernel_error) if self.request.narrows and self.architecture.kernel else None
+
+        start = time.perf_counter()
+        best, trials = race(candidates, self.sets, self.request.loss, self.request.limits, to_beat, partner)
+        seconds = time.perf_counter() - start
+        if not trials:  # Time ran out before the first round, so nothing is known of the networks.
+            return replace(self.unopposed(NO_TRIALS_RAN), trial_seconds=seconds)
+        self._record_trials(trials, seconds)
+        if best is None:
+            return replace(self._without_winner(), trial_seconds=seconds)
+        self.choices["reduced_map"] = Choice(families[best.name].label, "it did best in the trials", OPTION)
+        return replace(best.prepared, kernel=self.kernel, trial_seconds=seconds)
+
+    def unopposed(self, why: str) -> Prepared:
+        """The family that the user gave, or else the first that applies."""
+        family = self.families[0]
+        if self.architecture.given_family is None:
+            self.choices["reduced_map"] = Choice(family.label, why, OPTION)
+        return replace(self._prepared(family, self.snapshots), kernel=self.kernel if self.request.narrows else None)
+
+    def _without_winner(self) -> Prepared:
+        """Where no network would help, the fit takes one step, unless it has an autoencoder to train."""
+        if self.kernel_competes and self.projection_error >= self.kernel_error:
+            return self.unopposed("at this n the autoencoder is the limit")
+        prepared = self.unopposed("no network can add to the kernel")
+        if not self.kernel_competes or self.request.limits.counts_steps:
+            return prepared
+        plan = replace(prepared.plan, steps=1, trains=False, reason="no network would add to the kernel")
+        return replace(prepared, plan=plan)
+
+    def _prepared(self, family: Family, some: Snapshots) -> Prepared:
+        if self.request.narrows:
+            return self.architecture.built_wide(some, min(self.n, some.count("train")), self.request.dtype, family)
+        return self.architecture.built(some, self.n, self.request.dtype, family)
+
+    def _record_trials(self, trials: list[Trial], seconds: float) -> None:
+        scores = {"kernel": self.kernel_error, **{trial.name: trial.scores[-1] for trial in trials}}
+        why = f"held-out errors as shares of the solutions' spread, after {seconds:.0f} s"
+        self.choices["trials"] = Choice({name: _rounded(value) for name, value in scores.items()}, why, OPTION)
+
+    @cached_property
+    def families(self) -> list[Family]:
+        """The one that the user gave, or all that apply."""
+        if given := self.architecture.given_family:
+            return [given]
+        every = [each for kind in FAMILIES for each in kind.candidates(self.snapshots)]
+        return [family for family in every if self.request.narrows or not family.needs_free_n]
+
+    @cached_property
+    def sets(self) -> list[Snapshots]:
+        """The folds on which networks are compared."""
+        return fold_sets(self.snapshots)
+
+    @cached_property
+    def kernel(self) -> KernelFit:
+        """The closed-form candidate."""
+        transforms = kernel_transforms(self.architecture, self.snapshots, self.choices)
+        return best_kernel(self.snapshots, transforms, self.request.dtype, self.request.loss.floor)
+
+    @cached_property
+    def kernel_error(self) -> float:
+        """Its score on the networks' folds."""
+        return self.kernel.score(self.request.loss.floor, len(self.sets))
+
+    @property
+    def kernel_competes(self) -> bool:
+        """Whether it may stand in for φ. It knows nothing of a subclass's own loss."""
+        return bool(self.architecture.kernel) and self.request.loss.trains_reduced_map and not self.request.is_extended
+
+    @cached_property
+    def n(self) -> int:
+        """The given n, or the modes whose tail goes unnoticed beside the kernel's error, and at least those to 1%."""
+        if self.request.latent_dim is not None:
+            return self.request.latent_dim
+        least = self.families[0].least_modes
+        spectrum = self._basis(max(least, MOST_MODES)).spectrum
+        noticed = int((spectrum.tails > min(UNNOTICED * self.kernel_error, LARGEST_TAIL)).sum())
+        n = min(spectrum.rank, max(least, noticed))
+        if not self.request.narrows:
+            why = "with more, the closed-form kernel would be no more accurate"
+            self.choices["latent_dim"] = Choice(n, why, "--model.latent_dim")
+        return n
+
+    @cached_property
+    def projection_error(self) -> float:
+        """The score of n modes on validation, if n is fixed before training. Where it is the larger, any φ will do."""
+        if self.request.narrows:
+            return 0.0
+        outputs, basis = self.snapshots.outputs, self._basis(self.n)
+        u = next(outputs.blocks("val"))
+        return score(sizes(outputs, u - basis.project(u)), sizes(outputs, u), self.request.loss.floor)
+
+    def _basis(self, rank: int) -> Basis:
+        outputs = self.snapshots.outputs
+        return Basis.fit(outputs, rank, centred=is_best_centred(outputs, self.kernel.amplitude))
 
 
 def _rounded(error: float) -> float | str:
@@ -146,59 +190,3 @@ def _described(family: Family) -> str:
         f"{each.name} {getattr(family, each.name)}" for each in known if getattr(family, each.name) != each.default
     ]
     return f"{family.label} ({', '.join(changed)})" if changed else family.label
-
-
-def _with_transforms(
-    architecture: "Compressed", snapshots: Snapshots, request: Request, choices: Choices
-) -> "Compressed":
-    """The architecture with the logarithm and the amplitude that give a quick kernel its least held-out error."""
-    scores: dict[tuple[int, bool], float] = {}
-
-    def error(option: "Compressed") -> float:
-        inputs, amplitude = option.inputs_of(snapshots), bool(option.amplitude)
-        if (key := (id(inputs), amplitude)) not in scores:
-            validation = CrossValidation(snapshots, inputs, amplitude, request.dtype, quick=True)
-            scores[key] = validation.quick_score(request.loss.floor)
-        return scores[key]
-
-    def better(usual: "Compressed", other: "Compressed") -> tuple["Compressed", str]:
-        why = f"a kernel's held-out error is {error(other) / (error(usual) or 1.0):.2g} times as large"
-        if error(other) < CLEAR_GAIN * error(usual):
-            return other, f"{why} this way"
-        return usual, f"{why} the other way"
-
-    given = architecture.given_family
-    if architecture.amplitude is None and not architecture.centred:
-        why = "this reduced map takes none" if given and not given.takes_amplitude() else None
-        why = why or (
-            None if has_amplitude(snapshots.outputs) else "the solutions differ in more than size, or little in it"
-        )
-        if why is None:
-            architecture, why = better(replace(architecture, amplitude=True), replace(architecture, amplitude=False))
-        choices["log_amplitude"] = Choice(bool(architecture.amplitude), why, "--model.architecture.amplitude")
-    if architecture.logarithm is None:
-        is_logged = snapshots.inputs.unskewed.logged is not None
-        why = "no input is positive"
-        if snapshots.inputs.logarithms.logged is not None:
-            architecture, why = better(architecture, replace(architecture, logarithm=not is_logged))
-        taken = architecture.inputs_of(snapshots).logged is not None
-        choices["input_logarithm"] = Choice(taken, why, "--model.architecture.logarithm")
-    return architecture
-
-
-def _basis(snapshots: Snapshots, rank: int, kernel: KernelFit) -> Basis:
-    return Basis.fit(snapshots.outputs, rank, centred=is_best_centred(snapshots.outputs, kernel.amplitude))
-
-
-def _enough_modes(snapshots: Snapshots, kernel: KernelFit, error: float, least: int) -> int:
-    """The modes whose tail goes unnoticed beside the kernel's error. A network may be better, so at least to 1%."""
-    spectrum = _basis(snapshots, max(least, MOST_MODES), kernel).spectrum
-    noticed = int((spectrum.tails > min(UNNOTICED * error, LARGEST_TAIL)).sum())
-    return min(spectrum.rank, max(least, noticed))
-
-
-def _projection_error(snapshots: Snapshots, n: int, kernel: KernelFit, floor: float) -> float:
-    """The score of projecting the validation solutions on n modes."""
-    outputs, basis = snapshots.outputs, _basis(snapshots, n, kernel)
-    u = next(outputs.blocks("val"))
-    return score(sizes(outputs, u - basis.project(u)), sizes(outputs, u), floor)

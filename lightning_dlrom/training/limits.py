@@ -9,6 +9,8 @@ from pytorch_lightning.callbacks import Timer
 
 # What Lightning sets if it is given no limit.
 LIGHTNINGS_EPOCHS = 1000
+# The attribute that marks a Trainer whose user gave no `max_epochs`.
+_OPEN_EPOCHS = "_dlrom_open_epochs"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Limits:
     @classmethod
     def of(cls, trainer: Trainer) -> "Limits":
         """Those of a Trainer."""
-        epochs = None if trainer.max_epochs == LIGHTNINGS_EPOCHS else trainer.max_epochs
+        is_default = trainer.max_epochs == LIGHTNINGS_EPOCHS and hasattr(trainer, _OPEN_EPOCHS)
+        epochs = None if is_default else trainer.max_epochs
         return cls(_limit(trainer.max_steps), _limit(epochs), _seconds(timer_of(trainer)))
 
     @classmethod
@@ -50,6 +53,12 @@ class Limits:
 
 NO_TRIALS = Limits(steps=0)
 """For a model whose networks are about to be replaced, by a checkpoint's or by the first rank's."""
+
+
+def note_open_epochs(trainer: Trainer) -> None:
+    """Remember if a Trainer has no `max_epochs`. Once it runs, its default looks like a user's 1000."""
+    if trainer.max_epochs is None:
+        setattr(trainer, _OPEN_EPOCHS, True)
 
 
 def timer_of(trainer: Any) -> Timer | None:
