@@ -1,7 +1,9 @@
 """The trials that choose the reduced map: what they read, how long they take, and when there are none."""
 
+import math
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +18,9 @@ from lightning_dlrom.models import trials
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.held_out import folds
+from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.operator import Operator
+from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.training.limits import Limits
 from lightning_dlrom.workflows.fit import fit
@@ -66,6 +70,33 @@ def test_a_trainer_that_is_told_to_go_on_is_not_stopped_at_the_planned_steps(bri
 
     Trainer(max_epochs=-1, callbacks=[LambdaCallback(on_train_batch_end=stop)], **QUIET).fit(model := DLROM(), ring())
     assert model.steps_taken == model.plan.steps + 1
+
+
+@pytest.mark.parametrize(("given", "epochs"), [({}, math.inf), ({"max_epochs": 1000}, 1000)])
+def test_a_thousand_epochs_are_a_limit_only_if_the_user_gave_them(given, epochs, monkeypatch):
+    def stop(architecture, snapshots, request):
+        raise StopIteration(request.limits)
+
+    monkeypatch.setattr(Compressed, "search", stop)
+    trainer = Trainer(**given, **QUIET)
+    for _ in range(2):  # By the second fit, Lightning has filled in its default.
+        with pytest.raises(StopIteration) as stopped:
+            trainer.fit(DLROM(), ring())
+        assert stopped.value.value == Limits(epochs=epochs)
+
+
+@pytest.mark.parametrize(("second", "winner", "count"), [([9, 3, 1.15, 0.4], "b", 4), ([9, 6, 4, 0.1], "a", 3)])
+def test_two_close_networks_play_a_further_round(second, winner, count, monkeypatch):
+    curves = {"a": [4, 1.5, 0.8, 0.7], "b": second}
+
+    def run(trial, steps, *_):
+        trial.scores.append(curves[trial.name][len(trial.scores)])
+        trial.steps.append(steps + sum(trial.steps[-1:]))
+
+    monkeypatch.setattr(trials.Trial, "run", run)
+    candidates = dict.fromkeys(curves, lambda _: SimpleNamespace(plan=Plan()))
+    best, _ = trials.race(candidates, [ring().load()], Loss(), Limits(), math.inf)
+    assert (best.name, len(best.scores)) == (winner, count)
 
 
 def test_no_network_is_trained_where_the_kernel_is_exact(rounds):

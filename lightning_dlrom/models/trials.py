@@ -27,7 +27,9 @@ from lightning_dlrom.training.threads import cpu_settings
 log = logging.getLogger(__name__)
 
 # Each round's length, as a share of the main training's, and how many candidates it leaves.
-ROUNDS = ((0.02, 4), (0.04, 2), (0.08, 1))
+ROUNDS = ((0.02, 4), (0.04, 2), (0.08, 2))
+# The length of a further round, which the last two play unless one is clearly ahead.
+PLAY_OFF = 0.12
 # No error has been seen to fall faster than this power of the steps. A round that leaves this share gained little.
 FASTEST_POWER, STALLED = 1.25, 0.8
 # Networks are compared on so many held-out cases, in at most so many folds.
@@ -148,6 +150,11 @@ class Trial:
         power = -math.log(max(self.gain, 1e-300)) / math.log(self.steps[-1] / self.steps[-2])
         return self.scores[-1] * min(1.0, self.steps[-1] / self.length) ** min(power, FASTEST_POWER)
 
+    def is_clearly_ahead_of(self, other: "Trial") -> bool:
+        """Whether its forecast is clearly better, and it is no worse now or by its trend to the end of training."""
+        leads = self.scores[-1] <= other.scores[-1] and self.hope <= other.hope
+        return leads and self.forecast <= CLEAR_GAIN * other.forecast
+
     def adds_nothing_to(self, partner: Partner | None) -> bool:
         """Whether it has stopped gaining, and is no better than the kernel, alone or with it."""
         has_stalled = len(self.scores) > 1 and self.gain > STALLED
@@ -179,6 +186,11 @@ def _round_steps(share: float, plan: Plan, snapshots: Snapshots, limits: Limits,
     seconds = min(planned_seconds(snapshots), limits.seconds)
     most = min(seconds / plan.step_seconds, limits.most_steps(snapshots.inputs.n_augmented, plan.batch_size))
     return min(int(share * most / folds), plan.steps)
+
+
+def _is_undecided(running: list[Trial]) -> bool:
+    """Whether two are left, of which the first may not be the better."""
+    return len(running) == 2 and bool(running[0].scores) and not running[0].is_clearly_ahead_of(running[1])
 
 
 def race(
@@ -218,7 +230,9 @@ def race(
     total = sum(share * count for (share, _), count in zip(ROUNDS, entrants, strict=True))
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     with tqdm(desc="Trials", total=total, bar_format=layout, disable=not log.isEnabledFor(logging.INFO)) as bar:
-        for share, left in ROUNDS:
+        for share, left in (*ROUNDS, (PLAY_OFF, 1)):
+            if share == PLAY_OFF and not _is_undecided(running):
+                break
             steps = [_round_steps(share, each.prepared.plan, snapshots, limits, len(sets)) for each in running]
             if time.perf_counter() - start > MOST_OF_TIME * limits.seconds or not running:
                 break
