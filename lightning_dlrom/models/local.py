@@ -35,7 +35,7 @@ STEPS_AT_SMALL_N = 1500
 _PLAN = Plan(kernel_worthwhile=0.95, kernel_bilinear=False)
 PLANS = {
     "spectral": replace(_PLAN, steps=2500, batch_size=16, lr=2e-2, betas=(0.9, 0.95), reason="for a spectral map"),
-    "dilated": replace(_PLAN, steps=2000, batch_size=16, reason="for a local map with dilations"),
+    "dilated": replace(_PLAN, steps=5000, batch_size=16, reason="for a local map with dilations"),
     "plain": replace(_PLAN, steps=5000, batch_size=32, reason="for a local map"),
 }
 
