@@ -3,14 +3,20 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from lightning_dlrom.assessment.coordinates import some_rows
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import Array, Field, Indices, Space
 
 # A network that is shared between fewer points has nothing to gain.
 FEWEST_POINTS = 16
+# A field lies in a domain if it comes within this share of the domain's size of each wall and point. The centres of a
+# coarse mesh's cells do, and the points of a boundary do not. So many of the domain's points are checked.
+WIDEST_GAP, CHECKED_POINTS = 0.2, 4096
 # The samples that show how axes correspond and whether they are periodic.
 SAMPLES = 64
 # The two ends of a ring differ as neighbours do. This factor on the mean square allows for sampling error.
@@ -50,7 +56,7 @@ class Domain:
     """The solutions' points, and the inputs that lie among them.
 
     Attributes:
-        outputs: Each field of the solutions.
+        outputs: Each field of the solutions, but for constant numbers.
         inputs: The fields of the input that lie in the same domain.
         scalars: The dofs of the input's single numbers.
         has_others: Whether the input has further fields, such as one on a boundary.
@@ -71,15 +77,28 @@ class Domain:
         return max((values.points for values in self.outputs), key=len)
 
 
+# Each family asks for the domain, and then each of its candidates.
+_DOMAINS: WeakKeyDictionary[Snapshots, Domain | None] = WeakKeyDictionary()
+
+
 def domain_of(snapshots: Snapshots) -> Domain | None:
     """The domain of a set; None if its solutions have no positions, or too few."""
+    if snapshots not in _DOMAINS:
+        _DOMAINS[snapshots] = _found_domain(snapshots)
+    return _DOMAINS[snapshots]
+
+
+def _found_domain(snapshots: Snapshots) -> Domain | None:
     inputs, outputs = snapshots.inputs.space, snapshots.outputs.space
+    if outputs.size < FEWEST_POINTS:
+        return None
     mu, u = _deviations(snapshots.inputs.unskewed), _deviations(snapshots.outputs)
     if outputs.element in ("grid", "vector"):
         inputs, outputs = _with_shared_axes(inputs, outputs, mu, u)
-    fields = list(outputs.fields.values())
+    # A single number that never changes, as a Lagrange multiplier may not, needs no network and so no position.
+    fields = [f for f in outputs.fields.values() if f.dofs.size > 1 or snapshots.outputs.deviations[f.dofs].any()]
     dimensions = {field.nodes.shape[1] for field in fields}
-    if len(dimensions) > 1 or not 1 <= min(dimensions) <= 3 or min(len(f.nodes) for f in fields) < FEWEST_POINTS:
+    if len(dimensions) != 1 or not 1 <= min(dimensions) <= 3 or min(len(f.nodes) for f in fields) < FEWEST_POINTS:
         return None
 
     scalars = [field for field in inputs.fields.values() if field.dofs.size == 1]
@@ -115,12 +134,15 @@ def _deviations(side: Side) -> Array:
 
 
 def _covers(points: Array, domain: Array) -> bool:
-    """Whether points spread over about the same box as a domain's."""
+    """Whether points spread over about the same box as a domain's, and over its inside too."""
     if points.shape[1] != domain.shape[1] or len(points) < FEWEST_POINTS:
         return False
-    ours, theirs = (np.array([x.min(axis=0), x.max(axis=0)]) for x in (points, domain))
-    # The centres of a coarse mesh's cells fall short of its boundary.
-    return bool((np.abs(ours - theirs) <= 0.2 * np.ptp(domain, axis=0) + 1e-9 * np.ptp(domain)).all())
+    lengths = np.ptp(domain, axis=0) + 1e-8 * np.ptp(domain)
+    ours, theirs = points / lengths, domain / lengths
+    if max(np.abs(end(ours, axis=0) - end(theirs, axis=0)).max() for end in (np.min, np.max)) > WIDEST_GAP:
+        return False
+    gaps = KDTree(ours).query(theirs[some_rows(len(theirs), CHECKED_POINTS)])[0]
+    return bool(gaps.max() <= WIDEST_GAP * math.sqrt(domain.shape[1]))
 
 
 def _mean_square(differences: Array) -> float:
@@ -169,7 +191,7 @@ def _with_shared_axes(inputs: Space, outputs: Space, mu: Array, u: Array) -> tup
         if pairs:
             own, axes = max(pairs, key=lambda pair: _likeness(mu[:, _on(dofs, pair[0])], u[:, _on(first, pair[1])]))
             placed[name] = _grid_field(dofs, own)
-    if len(axes) > 3:
+    if not 1 <= len(axes) <= 3:
         return inputs, outputs
     solutions = {name: _grid_field(dofs, axes, len(outputs.fields[name].dofs)) for name, dofs in wanted.items()}
     return replace(inputs, fields={**inputs.fields, **placed}), replace(outputs, fields=solutions)

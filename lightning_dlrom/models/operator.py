@@ -137,7 +137,9 @@ class Layout:
         """On about so many patches, or on the usual number."""
         domain, outputs = domain_of(task.snapshots), task.snapshots.outputs
         if domain is None:
-            raise InputError("An operator needs solutions on a grid or a mesh. Give --data.mesh, or another family.")
+            raise InputError(
+                "An operator needs solutions on a grid or a mesh, in every field. Give --data.mesh, or another family."
+            )
         patches = (GridPatches if domain.grid else MeshPatches)(domain, count or PATCHES[len(domain.periods)])
         coding = Coding(outputs, [(each.dofs, patches.shapes(each.points)) for each in domain.outputs], task.dtype)
         return cls(domain, patches, coding, *_reader(task, domain, patches))

@@ -55,7 +55,9 @@ class Pointwise(Family):
     def build(self, task: Task) -> ReducedMap:
         domain, outputs = domain_of(task.snapshots), task.snapshots.outputs
         if domain is None:
-            raise InputError("A pointwise map needs solutions with positions. Give --data.mesh, or another family.")
+            raise InputError(
+                "A pointwise map needs solutions with positions, in every field. Give --data.mesh, or another family."
+            )
         # Each point is a patch of its own, with the constant as its shape function.
         alone = [Stencils(np.arange(len(v.points))[:, None], np.ones((len(v.points), 1, 1))) for v in domain.outputs]
         coding = Coding(
