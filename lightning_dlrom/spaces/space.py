@@ -195,6 +195,13 @@ class Space:
         gram = sp.csr_array(sp.kron(sp.eye_array(len(times)) / len(times), self.gram))
         return replace(self, gram=gram, shape=(len(times), *self.shape), fields=fields, times=times)
 
+    def state_space(self) -> "Space":
+        """The space of one state of a trajectory, with flat samples and no mask. It undoes `over`."""
+        dofs = np.sort(np.concatenate([field.dofs[0].ravel() for field in self.fields.values()]))
+        fields = {name: replace(f, dofs=np.searchsorted(dofs, f.dofs[:1])) for name, f in self.fields.items()}
+        gram = self.gram[dofs][:, dofs] * len(self.field().dofs)
+        return Space(gram, (len(dofs),), fields, self.element, mesh=self.mesh)
+
     def with_mask(self, masked: Indices) -> "Space":
         """This space with some dofs left out of its norm. Do this last, once the fields are set.
 
