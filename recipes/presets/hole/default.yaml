@@ -1,0 +1,2 @@
+data:
+  n_snapshots: 200
