@@ -141,6 +141,7 @@ def test_a_file_has_its_samples_shape_and_derived_outputs():
     derived = {
         POINTS: (SHAPES[:2], space.with_components(2)),
         "x": (SHAPES[:2, CELLS, 0].mean(axis=2), Space.piecewise_constant(VERTICES, CELLS)),
+        "top": (SHAPES[:2, 4::5, 1], Space.p1(VERTICES[4::5], np.c_[:4, 1:5])),
         "drag": (np.array([[1.0, 2.0], [3.0, 4.0]]), Space.parameters(["drag"]).over(times)),
     }
     paths = write_vtu("u.vtu", np.stack([U[:2], -U[:2]], axis=1), space.over(times), derived)
@@ -149,4 +150,7 @@ def test_a_file_has_its_samples_shape_and_derived_outputs():
         assert grid.area == pytest.approx(AREAS[sample])
         assert grid["u"] == pytest.approx(sign * (1 + grid.points[:, 0] + np.sin(grid.points[:, 1])))
         assert grid.cell_data["x"] == pytest.approx(grid.cell_centers().points[:, 0])
+        on_top = np.isfinite(grid["top"])
+        assert grid["top"][on_top] == pytest.approx(SHAPES[sample, 4::5, 1])
+        assert grid.points[on_top, :2] == pytest.approx(SHAPES[sample, 4::5])
         assert grid.field_data["drag"] == [drag]

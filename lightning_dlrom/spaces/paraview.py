@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.spatial import KDTree
 
 from lightning_dlrom.spaces import POINTS
 from lightning_dlrom.spaces.cells import Cells
 from lightning_dlrom.spaces.elements import as_vtk_block
 from lightning_dlrom.spaces.evaluation import evaluation
+from lightning_dlrom.spaces.matching import SAME_PLACE
 from lightning_dlrom.spaces.mesh import GHOSTS, Mesh, finest_mesh
 from lightning_dlrom.spaces.moving import Carried
 from lightning_dlrom.spaces.on_mesh import space_of_arrays
@@ -93,8 +95,11 @@ def series_grids(samples: Array, space: Space, derived: Derived = NONE_DERIVED) 
             points, carried = flat, Carried(mesh.points, part)
             continue
         named = {name if len(part.fields) == 1 else f"{name} {own}": field for own, field in part.fields.items()}
-        placed = {key: field for key, field in named.items() if field.nodes.shape[1]}
-        columns += [(column, flat) for column in _columns(placed, [], mesh, is_users)]
+        placed = {key: field for key, field in named.items() if field.nodes.shape[1] == mesh.vertices.shape[1]}
+        on_boundary = {key: field for key, field in placed.items() if Cells.of(field).dimension < mesh.dimension}
+        inside = {key: field for key, field in placed.items() if key not in on_boundary}
+        columns += [(column, flat) for column in _columns(inside, [], mesh, is_users)]
+        columns += [(_boundary_column(key, field, mesh), flat) for key, field in on_boundary.items()]
         numbers += [(key, field, flat) for key, field in named.items() if key not in placed]
 
     empty, times = mesh.grid(), len(space.field().dofs)
@@ -148,6 +153,14 @@ def _columns(fields: dict[str, Field], arrays: list[dict[str, Any]], mesh: Mesh,
         matrix = None if is_own else evaluation(field, places)[0]
         columns.append(_Column(names.get(name, name), field, in_cells, matrix, components))
     return columns
+
+
+def _boundary_column(name: str, field: Field, mesh: Mesh) -> _Column:
+    """A field on a part of the boundary, which is NaN at all other points."""
+    corners = Cells.of(field).corners.reshape(-1, field.nodes.shape[1])
+    is_on = KDTree(corners).query(mesh.vertices)[0] <= SAME_PLACE * np.ptp(mesh.vertices, axis=0).max()
+    matrix = sp.diags_array(np.where(is_on, 1.0, np.nan)) @ evaluation(field, mesh.vertices)[0]
+    return _Column(name, field, False, sp.csr_array(matrix), field.dofs.shape[1])
 
 
 def _values(column: _Column, nodal: Array, mesh: Mesh) -> Array:
