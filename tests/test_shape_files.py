@@ -110,6 +110,15 @@ def test_a_polygon_that_is_no_longer_convex_is_not_tangled():
     assert len(points_of(ArrayDataModule(MU, "u.pvd").load())) == 24
 
 
+def test_each_trajectory_has_one_shape():
+    for number, grid in enumerate(write_cases()):
+        write_pvd(f"run{number}.pvd", [grid, grid])
+    snapshots = ArrayDataModule(MU, "run*.pvd").load()
+    assert snapshots.outputs.space.shape == (2, 25)
+    assert points_of(snapshots) == pytest.approx(SHAPES)
+    assert_errors_are_on_own_shapes(snapshots)
+
+
 def test_points_that_move_in_time_keep_the_first_norm():
     grids = write_cases()
     for number in range(12):

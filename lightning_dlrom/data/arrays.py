@@ -178,7 +178,9 @@ class ArrayDataModule(SnapshotDataModule):
             given, given_test, shapes = shapes_as_inputs(given[1], given_test[1], self.points, geometry.mesh)
             pair_by = POSITION
         read = read_pairs(given, given_test, self.axes, geometry.sizes, pair_by, self.skip_failed, reader)
-        if shapes is None and not self._as_before:
+        if self.given[0] is None:
+            read = replace(read, pairings=[replace(p, reason="each shape goes with its output") for p in read.pairings])
+        elif not self._as_before:
             shapes = Shapes.of([samples.parts[0][0] for samples in read.unpaired], self.points, geometry.mesh)
         return read, shapes and shapes.paired_as(read)
 
