@@ -8,6 +8,7 @@ nav:
   - Your own data: own-data.md
   - Files: files.md
   - Mesh files: meshes.md
+  - Shapes that vary: shapes.md
   - Choosing n: choosing-n.md
   - Models and training: models.md
   - Extending: extending.md
