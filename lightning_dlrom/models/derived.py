@@ -3,6 +3,7 @@
 Each is fitted like a solution, by a `DLROM` with its defaults, but without a Trainer.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.dlrom import DLROM
 from lightning_dlrom.models.held_out import network_errors, score
 from lightning_dlrom.models.loss import Loss
-from lightning_dlrom.models.trials import train_briefly
+from lightning_dlrom.models.search import STILL_HELPS
+from lightning_dlrom.models.trials import has_time, train_briefly
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import POINTS, Space
 from lightning_dlrom.surrogate import Surrogate
@@ -99,14 +101,14 @@ class _Given(SnapshotDataModule):
 
 
 def _fitted(pairs: Snapshots, architecture: Compressed, dtype: torch.dtype, limits: Limits) -> _Candidate:
-    """The three stages of a fit. A network is trained only if it wins the trials that the limits allow."""
+    """The three stages of a fit. A network is trained only if it does well in the trials that the limits allow."""
     with torch.random.fork_rng([]), torch.autocast("cpu", enabled=False), torch.enable_grad():
         torch.default_generator.manual_seed(0)  # So a resumed fit, and every rank, ends alike.
         model = DLROM(architecture=architecture)
-        # Under a limit on steps, the plan would be to train even a network that lost its trials.
-        trials = Limits(seconds=limits.seconds) if limits.steps else NO_TRIALS
+        # Given seconds, trials would watch the clock, and the result would depend on the machine's load.
+        trials = Limits(steps=limits.steps) if has_time(pairs, limits) else NO_TRIALS
         model.build(_Given(pairs), "64" if dtype == torch.float64 else "32", trials)
-        if model.plan.trains and "trials" in model.choices:
+        if _is_promising(model.choices):
             plan, data = model.plan, model.encoded
             model.steps_taken = int(min(plan.steps, limits.steps, limits.seconds / plan.step_seconds))
             scales = data.scales(model.loss)
@@ -117,6 +119,14 @@ def _fitted(pairs: Snapshots, architecture: Compressed, dtype: torch.dtype, limi
             model.eval().closed_form_steps()
     networks = model.network().eval(), model.validated().network().eval()
     return _Candidate(model.choices["answered_by"].value, *networks, model.latent_dim)
+
+
+def _is_promising(choices: Choices) -> bool:
+    """Whether there were trials, in which a network came near enough to the kernel to add to it."""
+    scores = dict(choices["trials"].value) if "trials" in choices else {}
+    finite = {name: error for name, error in scores.items() if not isinstance(error, str)}
+    kernel = finite.pop("kernel", math.inf)
+    return any(error < STILL_HELPS * kernel for error in finite.values())
 
 
 def _through_solution(
