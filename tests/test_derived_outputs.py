@@ -10,11 +10,13 @@ from pytorch_lightning import Trainer
 import lightning_dlrom
 from lightning_dlrom import DLROM, ArrayDataModule, ProblemDataModule
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.fields import Normal
 from lightning_dlrom.models.derived import learn_derived
 from lightning_dlrom.snapshots import Side
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.training.limits import NO_TRIALS
+from lightning_dlrom.training.limits import NO_TRIALS, Limits
+from lightning_dlrom.uq import Derived, OnRows, ReducedMap, propagate
 from lightning_dlrom.workflows.export import export
 from lightning_dlrom.workflows.fit import fit
 from lightning_dlrom.workflows.run import Run
@@ -182,7 +184,7 @@ def test_uq_notices_edited_and_new_outputs(rod, told):
     with pytest.raises(InputError, match=r"'peak' has been edited.*no solves"):
         statistics(rod, with_derived(lambda self, u: {"peak": 2 * u.max()}))
     found = statistics(rod, with_derived(lambda self, u: {"peak": u.max(), "sum": u.sum()}))
-    assert list(found.derived) == ["peak"]
+    assert list(found.quantities) == ["peak"]
     assert "has not learnt the derived sum" in told.text
 
 
@@ -212,3 +214,31 @@ def test_moved_points_are_learnt_unless_they_are_the_inputs():
     assert model.surrogate().derived["points"]([2.0]).ravel() == pytest.approx(2 * X, abs=1e-3)
     only_shapes = ArrayDataModule(outputs=u, points=points, cells=cells)
     assert trained(DLROM(latent_dim=2), only_shapes, 1).surrogate().derived == {}
+
+
+def test_a_poor_reading_is_corrected_by_the_true_derived_values():
+    space = Space.parameters(["a"])
+    cheap = ReducedMap.of(lambda a: 1 + a, Normal(0, 0.3).sampler(space))
+    derived = Derived(lambda a, u: {"q": a * u}, readings={"q": OnRows(lambda u: u * (u - 1) + 5)})
+    mean = propagate(np.exp, cheap, space, 400, n_samples=2**12, level=0.999, derived=derived).quantities["q"].mean
+    assert mean.low < 0.09 * np.exp(0.045) < mean.high < mean.low + 0.02  # E[a exp(a)] = σ² exp(σ²/2)
+
+
+def test_a_dear_surrogate_gets_fewer_samples():
+    def samples(width):
+        layers = torch.nn.Linear(1, width), torch.nn.Linear(width, width), torch.nn.Linear(width, 1)
+        sampler = Normal(0, 1).sampler(Space.parameters(["a"]))
+        return ReducedMap(torch.nn.Sequential(*layers).double(), sampler, None, 0.0, width).affordable_samples()
+
+    assert (samples(100), samples(2000)) == (2**17, 2**16)  # 2³⁹ / (2 · 2000²) is 68719.
+
+
+def test_a_local_field_of_a_rough_input_is_learnt_by_a_network():
+    mu = np.random.default_rng(0).standard_normal((200, 64))
+    snapshots = ArrayDataModule(mu, mu).load()
+    snapshots.derived["square"] = Side(mu**2, snapshots.outputs.space, snapshots.inputs.splits)
+    test, errors = snapshots.inputs.splits["test"], []
+    for limits in (NO_TRIALS, Limits(steps=300, seconds=6.0)):
+        learnt, _ = learn_derived(snapshots, torch.nn.Identity(), torch.nn.Identity(), torch.float32, limits)
+        errors.append(np.abs(learnt["square"](mu[test], check=False) - mu[test] ** 2).mean())
+    assert errors[1] < 0.3 * errors[0]

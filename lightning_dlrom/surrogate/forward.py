@@ -336,14 +336,20 @@ class _Derived(dict[str, Any]):
         )
 
 
+def after(solution: nn.Module, network: nn.Module) -> nn.Module | None:
+    """What a derived output's network does to the predicted solution; None if it works from the input instead."""
+    first, *rest = network.children()
+    return rest[0] if first is solution else None
+
+
 def frozen_derived(derived: Mapping[str, Surrogate], solution: nn.Module) -> dict[str, Any]:
     """Derived surrogates as plain data, without what they share with the solution's: its network, guard and inputs."""
     frozen = {}
     for name, one in derived.items():
-        reads_solution = next(one.network.children()) is solution
+        head = after(solution, one.network)
         frozen[name] = {
-            "network": freeze(list(one.network.children())[1] if reads_solution else one.network),
-            "reads_solution": reads_solution,
+            "network": freeze(one.network if head is None else head),
+            "reads_solution": head is not None,
             "error_scale": None if one.error_scale is None else freeze(one.error_scale),
             "space": one.info["spaces"][1],
             "info": {key: value for key, value in one.info.items() if key != "spaces"},

@@ -2,7 +2,7 @@
 
 from lightning_dlrom.uq.estimators import Estimate, exceedance, mean, quantiles
 from lightning_dlrom.uq.posterior import Likelihood, Mode, Posterior, infer
-from lightning_dlrom.uq.propagation import Derived, Statistics, propagate
+from lightning_dlrom.uq.propagation import Derived, OnRows, Statistics, propagate
 from lightning_dlrom.uq.reduced import ReducedMap
 from lightning_dlrom.uq.sensitivity import sobol_indices
 
@@ -11,6 +11,7 @@ __all__ = [
     "Estimate",
     "Likelihood",
     "Mode",
+    "OnRows",
     "Posterior",
     "ReducedMap",
     "Statistics",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -15,8 +16,6 @@ from lightning_dlrom.uq.estimators import Estimate
 from lightning_dlrom.uq.reduced import ReducedMap
 
 Quantity = Callable[[Array], float]
-Moments = tuple[Array, Array, Array, Array]
-"""A centre; then by replicate the mean field, the second moment about the centre, and the quantities' values."""
 
 REPLICATES = 16
 MIN_SOLVES = 4
@@ -25,6 +24,24 @@ MAX_SOLVES = 20_000
 QUANTITY_SAMPLES = 2**11  # in each replicate; all are kept, for quantiles
 PROBABILITIES = [0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99]
 THRESHOLD_QUANTILES = [0.9, 0.99]
+
+
+class Moments(NamedTuple):
+    """What many samples of a surrogate give.
+
+    Attributes:
+        centre: A field near the mean.
+        means: The mean field of each replicate.
+        squares: Its second moment about the centre.
+        values: By replicate, sample and quantity.
+        n_samples: The samples of all replicates.
+    """
+
+    centre: Array
+    means: Array
+    squares: Array
+    values: Array
+    n_samples: int
 
 
 @dataclass(frozen=True)
@@ -55,7 +72,7 @@ class Statistics:
         quantities: By name.
         n_solves: True solves spent.
         n_samples: Surrogate evaluations behind the fields.
-        derived: The same for each derived output. One that is a single number is among the `quantities` too.
+        derived: The same for each derived output. One that is a single number is among the `quantities` instead.
     """
 
     mean: Estimate
@@ -68,30 +85,44 @@ class Statistics:
 
 
 @dataclass(frozen=True)
+class OnRows:
+    """A quantity whose function maps many flat solutions at once, each to one number."""
+
+    function: Callable[[Array], Array]
+
+    def __call__(self, u: Array) -> float:
+        return self.function(u.reshape(1, -1)).item()
+
+
+@dataclass(frozen=True)
 class Derived:
-    """Outputs besides the solution that have surrogates of their own.
+    """Outputs besides the solution that have approximations of their own.
 
     Attributes:
         derive: Their true flat values by name, from flat rows of inputs and of true solutions.
-        surrogates: Any approximation of each, with the law of the solution's surrogate.
-        spaces: The space of each.
+        maps: The approximation and the space of each that is predicted from the input, with the solution's law.
+        readings: The approximation of each single number that is read off the predicted solution. They share its
+            samples, which saves evaluating it again for each.
     """
 
     derive: Callable[[Array, Array], Mapping[str, Array]]
-    surrogates: Mapping[str, ReducedMap]
-    spaces: Mapping[str, Space]
+    maps: Mapping[str, tuple[ReducedMap, Space]] = field(default_factory=dict)
+    readings: Mapping[str, OnRows] = field(default_factory=dict)
 
     @property
     def numbers(self) -> list[str]:
-        """The names of those that are a single number."""
-        return [name for name, space in self.spaces.items() if space.size == 1]
+        """The names of the `maps` that give a single number."""
+        return [name for name, (_, space) in self.maps.items() if space.size == 1]
 
 
 def values_of(quantities: Mapping[str, Quantity], solutions: Array, shape: tuple[int, ...]) -> Array:
     """One row for each flat solution, and one column for each quantity."""
     columns = []
     for name, quantity in quantities.items():
-        column = np.array([quantity(u.reshape(shape)) for u in solutions], np.float64)
+        if isinstance(quantity, OnRows):
+            column = quantity.function(solutions)
+        else:
+            column = np.array([quantity(u.reshape(shape)) for u in solutions], np.float64)
         if column.size != len(solutions) or not np.isfinite(column).all():
             raise InputError(f"The quantity {name!r} must give one finite number for a solution of shape {shape}.")
         columns.append(column.ravel())
@@ -106,7 +137,7 @@ def propagate(
     tolerance: float | None = None,
     quantities: Mapping[str, Quantity] | None = None,
     thresholds: Mapping[str, list[float]] | None = None,
-    n_samples: int = 2**17,
+    n_samples: int | None = 2**17,
     level: float = 0.95,
     seed: int = 0,
     progress: bool = False,
@@ -122,7 +153,8 @@ def propagate(
         tolerance: Spend only what brings `relative_stderr` to this. A pilot run decides, and is then left out.
         quantities: Functions of one solution, by name.
         thresholds: For exceedance probabilities, by name; by default the surrogate's 90% and 99% quantiles.
-        n_samples: Surrogate evaluations, rounded up to a power of two; with a tolerance, to start with.
+        n_samples: Surrogate evaluations, rounded up to a power of two; with a tolerance, to start with. None takes
+            fewer of a dear surrogate.
         level: Of the confidence intervals.
         seed: The inputs come from a stream of this seed that snapshots never use.
         progress: Show a bar.
@@ -133,11 +165,12 @@ def propagate(
         raise InputError(
             f"Give a tolerance, or a budget of at least {MIN_SOLVES} solves besides those that check the surrogate."
         )
-    if not (0 < level < 1 and (tolerance is None or tolerance > 0) and n_samples >= 1):
+    if not (0 < level < 1 and (tolerance is None or tolerance > 0) and (n_samples is None or n_samples >= 1)):
         raise InputError("level must be between 0 and 1, and the tolerance and n_samples positive.")
-    derived = derived or Derived(lambda mu, u: {}, {}, {})
-    if twice := sorted(set(quantities) & set(derived.spaces)):
+    derived = derived or Derived(lambda mu, u: {})
+    if twice := sorted(set(quantities) & {*derived.maps, *derived.readings}):
         raise InputError(f"{twice[0]!r} is both a quantity and a derived output. Remove or rename one of them.")
+    own, quantities = set(quantities), {**quantities, **derived.readings}
     names = [*quantities, *derived.numbers]
     if unknown := sorted(set(thresholds) - set(names)):
         raise InputError(
@@ -150,11 +183,11 @@ def propagate(
         xi = rng.standard_normal((count, surrogate.sampler.dimension))
         return xi, np.asarray(solve(surrogate.inputs(xi))).reshape(count, -1)
 
-    each = 2 ** max(4, int(np.ceil(np.log2(n_samples / REPLICATES))))
     narrow = surrogate.narrowed()
+    each = _each(n_samples, narrow)
     while True:
         moments = _surrogate_moments(narrow, space, quantities, each, rng, progress)
-        means = moments[1]
+        means = moments.means
         noise = relative(means.std(axis=0, ddof=1) / REPLICATES**0.5, means.mean(axis=0))
         if tolerance is None or noise <= 0.7 * tolerance or each >= 2**22:
             break
@@ -171,20 +204,33 @@ def propagate(
         count = int(np.clip(needed, 2 * pilot, count - pilot))
     xi, true = solved(count)
 
-    def statistics(
+    exact = derived.derive(surrogate.inputs(xi), true) if derived.maps or derived.readings else {}
+
+    def corrected(
         true: Array, cheap: ReducedMap, moments: Moments, space: Space, of: Mapping[str, Quantity]
     ) -> Statistics:
-        found = _corrected(true, cheap.expand(cheap.reduced(xi)), moments, space, of, thresholds, level)
-        return Statistics(*found, pilot + count, each * REPLICATES)
+        """From true rows, their approximation, and that approximation's moments."""
+        paired, found = cheap.expand(cheap.reduced(xi)), {}
+        for (name, quantity), many in zip(of.items(), np.moveaxis(moments.values, 2, 0), strict=True):
+            values = partial(values_of, {name: quantity}, shape=space.shape)
+            truth = values(true) if name in own else exact[name]
+            found[name] = _quantity(truth[:, 0], values(paired)[:, 0], many, thresholds.get(name), level)
+        return Statistics(*_fields(true, paired, moments, space, level), found, pilot + count, moments.n_samples)
 
-    whole, others = statistics(true, surrogate, moments, space, quantities), {}
-    values = derived.derive(surrogate.inputs(xi), true) if derived.surrogates else {}
-    for name, cheap in derived.surrogates.items():
-        itself: dict[str, Quantity] = {name: np.ndarray.item} if name in derived.numbers else {}
-        moments = _surrogate_moments(cheap.narrowed(), derived.spaces[name], itself, each, rng, progress)
-        others[name] = statistics(values[name], cheap, moments, derived.spaces[name], itself)
-    numbers = {name: others[name].quantities[name] for name in derived.numbers}
-    return replace(whole, quantities={**whole.quantities, **numbers}, derived=others)
+    whole, fields, numbers = corrected(true, surrogate, moments, space, quantities), {}, {}
+    for name, (cheap, its_space) in derived.maps.items():
+        itself = {name: OnRows(np.ravel)} if name in derived.numbers else {}
+        narrow = cheap.narrowed()
+        moments = _surrogate_moments(narrow, its_space, itself, _each(n_samples, narrow), rng, progress)
+        found = corrected(exact[name], cheap, moments, its_space, itself)
+        numbers.update(found.quantities)
+        fields.update({} if itself else {name: found})
+    return replace(whole, quantities={**whole.quantities, **numbers}, derived=fields)
+
+
+def _each(n_samples: int | None, surrogate: ReducedMap) -> int:
+    """The samples in a replicate."""
+    return int(2 ** max(4, int(np.ceil(np.log2((n_samples or surrogate.affordable_samples()) / REPLICATES)))))
 
 
 def _relative(space: Space, stderr: Array, value: Array) -> float:
@@ -192,30 +238,14 @@ def _relative(space: Space, stderr: Array, value: Array) -> float:
     return above / (below or 1.0)
 
 
-def _corrected(
-    true: Array,
-    paired: Array,
-    moments: Moments,
-    space: Space,
-    quantities: Mapping[str, Quantity],
-    thresholds: Mapping[str, list[float]],
-    level: float,
-) -> tuple[Estimate, Array, float, dict[str, QuantityStatistics]]:
-    """The leading entries of `Statistics`, from true rows, the surrogate's at the same inputs, and its moments."""
-    centre, means, squares, values = moments
-    mean = estimators.mean(true, paired, means, level)
+def _fields(true: Array, paired: Array, moments: Moments, space: Space, level: float) -> tuple[Estimate, Array, float]:
+    """The mean field, the variance field and the relative standard error."""
+    mean, centre = estimators.mean(true, paired, moments.means, level), moments.centre
     # Moments about a nearby centre, so that nothing large cancels.
-    second = estimators.mean((true - centre) ** 2, (paired - centre) ** 2, squares).value
+    second = estimators.mean((true - centre) ** 2, (paired - centre) ** 2, moments.squares).value
     variance = (second - (mean.value - centre) ** 2 + mean.stderr**2).clip(0)
-    columns = zip(
-        quantities,
-        *(values_of(quantities, u, space.shape).T for u in (true, paired)),
-        np.moveaxis(values, 2, 0),
-        strict=True,
-    )
-    found = {name: _quantity(a, b, many, thresholds.get(name), level) for name, a, b, many in columns}
     shaped = Estimate(*(x.reshape(space.shape) for x in vars(mean).values()))
-    return shaped, variance.reshape(space.shape), _relative(space, mean.stderr, mean.value), found
+    return shaped, variance.reshape(space.shape), _relative(space, mean.stderr, mean.value)
 
 
 def _surrogate_moments(
@@ -244,7 +274,7 @@ def _surrogate_moments(
         means.append(surrogate.expand(middle + total / each))
         squares.append((product if basis is None else ((product @ basis) * basis).sum(axis=0)) / each)
         values.append(np.concatenate(kept))
-    return surrogate.expand(middle), np.array(means), np.array(squares), np.array(values)
+    return Moments(surrogate.expand(middle), np.array(means), np.array(squares), np.array(values), each * REPLICATES)
 
 
 def _quantity(

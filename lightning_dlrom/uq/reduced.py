@@ -17,6 +17,7 @@ import torch
 from scipy.special import ndtri
 from scipy.stats.qmc import Sobol
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_dlrom.nn.samplers import Sampler, SeriesSampler
 from lightning_dlrom.spaces import Array
@@ -29,6 +30,8 @@ MIN_WIDTH = 256
 # Shortcuts are tried on so many samples. They may differ from the network by this share of its outputs' range, and
 # by ten roundings of float32.
 CHECK_SAMPLES, CHECK_SHARE, CHECK_ROUNDING = 4, 1e-3, 1e-6
+# The operations in matrix products that a core does in some ten seconds, and the range of the samples that they buy.
+OPERATIONS, FEWEST_SAMPLES, MOST_SAMPLES = 2**39, 2**12, 2**17
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,13 @@ class ReducedMap:
             return self
         width = max(len(rows), len(self.basis), MIN_WIDTH)
         return replace(self, coefficients=nn.Sequential(front, *others), sampler=sampler, width=width)
+
+    def affordable_samples(self) -> int:
+        """A power of two of samples that takes seconds. It is counted, not timed, so that a seed fixes the results."""
+        with FlopCounterMode(display=False) as counter:
+            self.reduced(np.zeros((1, self.sampler.dimension)))
+        count = np.clip(OPERATIONS / max(1, counter.get_total_flops()), FEWEST_SAMPLES, MOST_SAMPLES)
+        return int(2 ** int(np.log2(count)))
 
     def reduced(self, xi: Array) -> Array:
         """The coefficients for rows of ξ."""

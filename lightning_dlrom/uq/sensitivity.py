@@ -8,22 +8,28 @@ from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.uq.propagation import Quantity, values_of
 from lightning_dlrom.uq.reduced import ReducedMap
 
+# The default samples: at most so many, and this fraction of the evaluations that are affordable.
+MOST_SAMPLES, AFFORDABLE_SHARE = 2048, 16
+
 
 def sobol_indices(
     surrogate: ReducedMap,
     space: Space,
     quantities: Mapping[str, Quantity] | None = None,
     modes: int = 10,
-    n_samples: int = 2048,
+    n_samples: int | None = None,
     seed: int = 0,
 ) -> dict[str, dict[str, Array]]:
     """The "first" and "total" indices of each mode, for the whole "solution" (in its norm) and each quantity.
 
     The first is the share of the variance that a mode explains alone (Saltelli's estimator); the total
     includes its interactions (Jansen's). They are not corrected for the surrogate's error.
+
+    Each of the `n_samples` takes `modes` + 2 evaluations. By default they are 2048, or fewer of a dear surrogate.
     """
     quantities, rng = dict(quantities or {}), np.random.default_rng([seed, 2])
     surrogate = surrogate.narrowed(modes)
+    n_samples = n_samples or min(MOST_SAMPLES, surrogate.affordable_samples() // AFFORDABLE_SHARE)
     modes, count = min(modes, surrogate.sampler.dimension), 2 ** int(np.ceil(np.log2(n_samples)))
     gram = space.gram if surrogate.basis is None else surrogate.basis @ (space.gram @ surrogate.basis.T)
 

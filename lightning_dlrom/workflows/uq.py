@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lightning_dlrom import figures
+from lightning_dlrom.assessment.errors import on_arrays
 from lightning_dlrom.data.cache import in_words
 from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.errors import InputError
@@ -22,7 +23,8 @@ from lightning_dlrom.report.sections import percent
 from lightning_dlrom.spaces import POINTS, Array, Space
 from lightning_dlrom.storage import atomic, write_json
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.uq import Derived, Estimate, ReducedMap, Statistics, propagate, sobol_indices
+from lightning_dlrom.surrogate.forward import after
+from lightning_dlrom.uq import Derived, Estimate, OnRows, ReducedMap, Statistics, propagate, sobol_indices
 from lightning_dlrom.uq.digits import written
 from lightning_dlrom.workflows.options import opened, resolved
 from lightning_dlrom.workflows.run import Run
@@ -50,7 +52,7 @@ def uq(
     tolerance: float | None = None,
     quantity: str | list[str] | None = None,
     thresholds: dict[str, list[float]] | None = None,
-    n_samples: int = 2**17,
+    n_samples: int | None = None,
     level: float = 0.95,
     classes: str | list[str] | None = None,
 ) -> Statistics:
@@ -64,7 +66,7 @@ def uq(
         tolerance: The standard error to aim at for the mean field, relative to its norm.
         quantity: Quantities besides the problem's own, as module:function of one solution.
         thresholds: For exceedance probabilities, by quantity; by default its 90% and 99% quantiles.
-        n_samples: Evaluations of the surrogate.
+        n_samples: Evaluations of the surrogate; by default 131072, or fewer of a dear one.
         level: Of the confidence intervals.
         classes: Your own network classes that the surrogate holds, each as module:Class.
     """
@@ -77,20 +79,15 @@ def uq(
     with run.open("uq"), data.solver() as pool:
         checks = data.check(rom, solves=1 if budget is not None and budget < 40 else 4)
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
-        learnt = _still_derived(rom, pool)
-        derived = Derived(
-            partial(derive, pool),
-            {name: ReducedMap.of(one, reduced.sampler) for name, one in learnt.items()},
-            {name: one.output_space for name, one in learnt.items()},
-        )
+        derived = _approximations(rom, _still_derived(rom, pool), reduced, pool)
         left = None if budget is None else budget - checks
         solve = partial(pool, label="Solving")
         found = propagate(
             solve, reduced, space, left, tolerance, quantities, thresholds, n_samples, level, data.seed, True, derived
         )
-        indices = sobol_indices(reduced, space, quantities, seed=data.seed)
+        indices = sobol_indices(reduced, space, {**quantities, **derived.readings}, seed=data.seed)
         for name in derived.numbers:
-            indices[name] = sobol_indices(derived.surrogates[name], derived.spaces[name], seed=data.seed)["solution"]
+            indices[name] = sobol_indices(*derived.maps[name], seed=data.seed)["solution"]
         labels = reduced.sampler.labels()[: len(indices["solution"]["first"])]
 
         with atomic(run.folder / "uq.npz") as partial_file:
@@ -114,11 +111,8 @@ def uq(
         if summary["tolerance_met"] is False:
             headline += " That misses the tolerance: allow more solves, or train a better surrogate."
         sections = _sections(found, space, headline, level, labels, indices)
-        sections[2:2] = [
-            Section(name, [_pictures(found.derived[name], one)])
-            for name, one in derived.spaces.items()
-            if name not in (*derived.numbers, POINTS)
-        ]
+        shown = {name: one for name, one in found.derived.items() if name != POINTS}
+        sections[2:2] = [Section(name, [_pictures(one, derived.maps[name][1])]) for name, one in shown.items()]
         write_report(run.folder / "report.html", f"{run.name}: statistics", sections)
         print(
             "", headline, *(part for part in sections[1].parts if isinstance(part, Table) and part.rows), "", sep="\n"
@@ -165,6 +159,17 @@ def _still_derived(rom: Surrogate, pool: SolverPool) -> dict[str, Surrogate]:
     if any(one.info["origin"].get("derived_signature") != signature for one in learnt.values()):
         log.info("`derived` has changed since the fit, but gives the same values on the surrogate's stored samples.")
     return learnt
+
+
+def _approximations(rom: Surrogate, learnt: dict[str, Surrogate], reduced: ReducedMap, pool: SolverPool) -> Derived:
+    """The learnt outputs as `propagate` takes them."""
+    maps, readings = {}, {}
+    for name, one in learnt.items():
+        if one.output_space.size == 1 and (head := after(rom.network, one.network)) is not None:
+            readings[name] = OnRows(on_arrays(head))
+        else:
+            maps[name] = ReducedMap.of(one, reduced.sampler), one.output_space
+    return Derived(partial(derive, pool), maps, readings)
 
 
 def _arrays(found: Statistics, suffix: str = "") -> dict[str, Any]:
