@@ -82,7 +82,8 @@ def test_derived_outputs_are_differentiable_and_move_with_the_surrogate(rod):
 def test_metrics_hold_the_test_errors(rod):
     metrics, snapshots = read_json(rod / "run/metrics.json"), rod_data(rod).load()
     mu = snapshots.inputs.take(snapshots.inputs.splits["test"])
-    errors = np.abs(lightning_dlrom.load(rod / "run/surrogate.pt").derived["peak"](mu) - exact(mu)["peak"])
+    peaks = lightning_dlrom.load(rod / "run/surrogate.pt").derived["peak"](torch.from_numpy(mu))
+    errors = np.abs(peaks.numpy() - exact(mu)["peak"])
     assert metrics["derived_errors"]["peak"]["mean"] == pytest.approx(errors.mean(), rel=0.05)
     assert (metrics["n_solves"], list(metrics["derived_bounds"])) == (200, ["peak", "flux"])
     assert metrics["choices"]["derived flux"]["value"] == "kernel"
