@@ -11,12 +11,11 @@ import scipy.sparse as sp
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.numbering import is_earlier, may_be_earlier
 from lightning_dlrom.problems.firedrake.moments import FAMILIES, geometric_moments
+from lightning_dlrom.problems.firedrake.nodes import label_of, sorted_nodes
 from lightning_dlrom.problems.lazy import fd
-from lightning_dlrom.spaces import Array, Field, Indices, Space, sorted_order
+from lightning_dlrom.spaces import Array, Field, Indices, Space
 from lightning_dlrom.spaces.domains import PRINTED
 from lightning_dlrom.spaces.meshes import read_mesh
-
-_NODAL = {"Lagrange": "P", "Discontinuous Lagrange": "DG", "Q": "Q", "DQ": "DQ"}
 
 
 def mesh_from_arrays(
@@ -192,55 +191,31 @@ def _describe(function_space: Any, norm: str, orient: bool) -> _Part:
     if family == "Real":
         identity = sp.eye_array(block, format="csr")
         return _Part(Space.vectors(block), identity, identity, True)
-    if orient and family in FAMILIES:
+    if orient and family in FAMILIES and not function_space.mesh().extruded:
         nodes, cells, corners, reading, writing = geometric_moments(function_space)
-        field, label, is_geometric = Field.scalar(nodes, cells, corners, None), FAMILIES[family], True
+        field, is_geometric = Field.scalar(nodes, cells, corners, None), True
+        label = f"{FAMILIES[family]}{element.degree()}"
     else:
-        field, order = _sorted_nodes(function_space)
+        field, order = sorted_nodes(function_space)
         reading = sp.eye_array(count, format="csr")[order]
         writing = sp.csr_array(reading.T)
         # Values keep their sign whichever way an edge points, but normal and tangential parts do not.
-        label, is_geometric = _NODAL.get(family, family), element.mapping() in ("identity", "L2 Piola", "symmetries")
+        label, is_geometric = label_of(element), element.mapping() in ("identity", "L2 Piola", "symmetries")
     reading, writing = (sp.csr_array(sp.kron(matrix, sp.eye_array(block), "csr")) for matrix in (reading, writing))
     gram = sp.csr_array(writing.T @ _gram(function_space, norm) @ writing)
     gram.eliminate_zeros()
     gram.sort_indices()
     field = replace(field, dofs=np.arange(count * block).reshape(count, block).T[None])
     shape, name = (count, *function_space.shape), function_space.name or "u"
-    return _Part(Space(gram, shape, {name: field}, f"{label}{element.degree()}"), reading, writing, is_geometric)
-
-
-def _sorted_nodes(function_space: Any) -> tuple[Field, Indices]:
-    """A scalar field with its nodes in the order of their coordinates, and Firedrake's node behind each."""
-    mesh, element = function_space.mesh(), function_space.ufl_element()
-    cells, count = function_space.cell_node_list, function_space.node_count
-    vertices = mesh.coordinates.dat.data_ro.reshape(-1, mesh.geometric_dimension)
-    corners = vertices[mesh.coordinates.function_space().cell_node_list]
-    # The middle of a node's cells breaks ties, and stands for the position of a dof that has none.
-    middles = np.zeros((count, corners.shape[2]))
-    np.add.at(middles, cells, corners.mean(axis=1, keepdims=True))
-    middles /= np.bincount(cells.ravel(), minlength=count)[:, None]
-
-    nodes, degree = middles, None
-    if element.family() in _NODAL:
-        scalar = element.sub_elements[0] if element.sub_elements else element
-        positions = fd.Function(fd.VectorFunctionSpace(mesh, scalar)).interpolate(fd.SpatialCoordinate(mesh))
-        nodes, degree = positions.dat.data_ro.reshape(count, -1).copy(), int(element.degree())
-    order = sorted_order(np.hstack([nodes, middles]))
-    field = Field.scalar(nodes[order], np.argsort(order)[cells], None, degree)
-    # Curved cells have more points than corners, and are left to a triangulation of the nodes.
-    if corners.shape[1] == mesh.topological_dimension + 1:
-        field = replace(field, corners=corners)
-    elif corners.shape[1] == 2**mesh.topological_dimension and degree is not None and not mesh.extruded:
-        field = replace(field, box_corners=corners)
-    return field, order
+    return _Part(Space(gram, shape, {name: field}, label), reading, writing, is_geometric)
 
 
 def _gram(function_space: Any, norm: str) -> sp.csr_array:
     if norm not in ("L2", "H1", "H10"):
         raise InputError(f'A norm must be "L2", "H1" or "H10", not {norm!r}.')
     u, v = fd.TrialFunction(function_space), fd.TestFunction(function_space)
-    form = fd.inner(u, v) * (fd.ds if norm == "H10" else fd.dx)
+    boundary = fd.ds_v + fd.ds_t + fd.ds_b if function_space.mesh().extruded else fd.ds
+    form = fd.inner(u, v) * (boundary if norm == "H10" else fd.dx)
     if norm != "L2":
         form += fd.inner(fd.grad(u), fd.grad(v)) * fd.dx
     return as_scipy(fd.assemble(form, mat_type="aij").petscmat)
