@@ -7,6 +7,8 @@ import numpy as np
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import Array
 
+Period = float | list[float]
+
 
 class Kernel(ABC):
     """A covariance function. Any function with the signature of `__call__` serves as well."""
@@ -22,18 +24,41 @@ class Isotropic(Kernel):
     Args:
         length: The correlation length.
         variance: The variance at each point.
+        period: The length after which samples repeat: one for all axes, or one for each, with inf for an axis that
+            does not repeat. Such an axis is bent into a circle, and |x − y| is measured straight across it.
+
+    >>> Exponential(period=2.0)(np.array([0.1]), np.array([2.1])).round(12)
+    np.float64(1.0)
     """
 
-    def __init__(self, length: float = 1.0, variance: float = 1.0) -> None:
+    period: Period | None = None
+
+    def __init__(self, length: float = 1.0, variance: float = 1.0, period: Period | None = None) -> None:
         if not (length > 0 and variance > 0):
             raise InputError(f"A kernel needs a positive length and variance, not {length} and {variance}.")
         self.length, self.variance = length, variance
+        if period is not None:
+            if not (np.asarray(period) > 0).all():
+                raise InputError(f"A kernel's period must be positive, or inf where there is none; not {period}.")
+            self.period = period
 
     @abstractmethod
     def correlation(self, r: Array) -> Array:
         """ρ(r)."""
 
+    def positions(self, points: Array) -> Array:
+        """Where points lie once each axis that repeats is bent into a circle, which takes one more coordinate."""
+        if self.period is None:
+            return points
+        if np.size(self.period) not in (1, points.shape[-1]):
+            raise InputError(f"The kernel has the periods {self.period}, but points have {points.shape[-1]} axes.")
+        radii = np.broadcast_to(self.period, points.shape[-1]) / (2 * np.pi)
+        repeats = np.isfinite(radii)
+        circles = radii[repeats] * np.exp(1j * points[..., repeats] / radii[repeats])
+        return np.concatenate([points[..., ~repeats], circles.real, circles.imag], axis=-1)
+
     def __call__(self, x: Array, y: Array) -> Array:
+        x, y = self.positions(x), self.positions(y)
         squared = sum((x[..., k] - y[..., k]) ** 2 for k in range(x.shape[-1]))
         return self.variance * self.correlation(np.sqrt(squared) / self.length)
 
@@ -59,13 +84,16 @@ class Matern(Isotropic):
         length: The correlation length.
         variance: The variance at each point.
         smoothness: ν; 1/2 gives the exponential kernel.
+        period: The length after which samples repeat, as in `Isotropic`.
 
     >>> Matern(smoothness=0.5).correlation(np.array([0.0, 1.0])).round(4)
     array([1.    , 0.3679])
     """
 
-    def __init__(self, length: float = 1.0, variance: float = 1.0, smoothness: float = 1.5) -> None:
-        super().__init__(length, variance)
+    def __init__(
+        self, length: float = 1.0, variance: float = 1.0, smoothness: float = 1.5, period: Period | None = None
+    ) -> None:
+        super().__init__(length, variance, period)
         if not 0 < smoothness <= 20:
             raise InputError(f"Matérn smoothness must be in (0, 20], not {smoothness}. Beyond, use SquaredExponential.")
         self.smoothness = smoothness
