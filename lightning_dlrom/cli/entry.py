@@ -37,6 +37,22 @@ def main(problem: type[Any] | None = None, presets: Path | None = None, args: Se
         args: The arguments, in place of the process's own; for notebooks.
     """
     args = list(sys.argv[1:] if args is None else args)
+    try:
+        _run(problem, presets, args)
+    finally:
+        _take_back_from_petsc(args)
+
+
+def _take_back_from_petsc(args: list[str]) -> None:
+    """Importing Firedrake hands the whole command line to PETSc, which at exit would warn of options it never used."""
+    petsc = sys.modules.get("petsc4py.PETSc")
+    if petsc is not None and petsc.Sys.isInitialized():
+        for arg in args:
+            if arg.startswith("-"):
+                petsc.Options().delValue(arg)
+
+
+def _run(problem: type[Any] | None, presets: Path | None, args: list[str]) -> None:
     place = next((i for i, arg in enumerate(args) if arg in COMMANDS), None)
     if place is None:
         asked = bool({"-h", "--help"} & set(args))
