@@ -53,3 +53,8 @@ def test_layers_may_close_into_a_ring():
     points = np.random.default_rng(0).uniform(size=(100, 2))
     values = evaluation(space.field(), points)[0] @ np.sin(2 * np.pi * space.coordinates[:, 1])
     assert values == pytest.approx(np.sin(2 * np.pi * points[:, 1]), abs=2e-3)
+
+
+def test_a_field_that_is_constant_along_the_layers_has_the_nodes_of_the_base():
+    space = space_of(fd.FunctionSpace(MESHES["quadrilaterals"](), "CG", 1, vfamily="R", vdegree=0))
+    assert space.coordinates[:, 0] == pytest.approx([0, 0.5, 1])

@@ -33,9 +33,12 @@ def sorted_nodes(function_space: Any) -> tuple[Field, Indices]:
     middles /= np.bincount(cells.ravel(), minlength=count)[:, None]
 
     nodes, degree = middles, None
-    if all(each.family() in NODAL for each in _factors(element)):
+    families = {each.family() for each in _factors(element)}
+    if families <= {*NODAL, "Real"}:
         positions = fd.Function(fd.VectorFunctionSpace(mesh, _scalar(element))).interpolate(fd.SpatialCoordinate(mesh))
-        nodes, degree = positions.dat.data_ro.reshape(count, -1).copy(), int(np.max(element.degree()))
+        nodes = positions.dat.data_ro.reshape(count, -1).copy()
+        # A function that is constant along the layers has its nodes in one of them, so they span no cells.
+        degree = None if "Real" in families else int(np.max(element.degree()))
     order = sorted_order(np.hstack([nodes, middles]))
     field = Field.scalar(nodes[order], np.argsort(order)[cells], None, degree)
     return _with_corners(field, corners, function_space), order
