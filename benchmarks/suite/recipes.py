@@ -1,6 +1,7 @@
-"""The recipes of flow, the beam and the wave, as problems of the suite. Their samples need Firedrake.
+"""The recipes of flow, the beam, the wave and the plate's hole, as problems of the suite. Their samples need Firedrake.
 
-Every contender learns from the snapshots alone, in the recipe's own spaces. Helmholtz is in `published`.
+Every contender learns from the snapshots alone, in the recipe's own spaces. The hole's errors are those on its
+reference mesh; `benchmarks.shapes` has them on each sample's shape. Helmholtz is in `published`.
 """
 
 from dataclasses import dataclass
@@ -78,4 +79,5 @@ PROBLEMS = [
     _problem("beam", "hyperelastic, 2D, a field and a load", "beam"),
     _problem("beam-3d", "hyperelastic, 3D, a field and a load", "beam --preset 3d"),
     _problem("membrane", "wave, 2D, a field and a process in time", "wave"),
+    _problem("hole", "elastic, 2D, a shape from 3 parameters and a boundary field", "hole"),
 ]
