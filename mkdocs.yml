@@ -4,7 +4,12 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - Recipes: recipes.md
   - New PDEs: new-pde.md
+  - Solving with Firedrake: solving.md
+  - Time: time.md
+  - Derived outputs and any time: quantities.md
+  - The cache and failed solves: cache.md
   - Your own data: own-data.md
   - Files: files.md
   - Mesh files: meshes.md
