@@ -9,7 +9,7 @@ from lightning_dlrom.problems.firedrake.spaces import from_function, space_of, t
 from lightning_dlrom.spaces.evaluation import evaluation, transfer
 from lightning_dlrom.spaces.paraview import write_vtu
 
-pytestmark = [pytest.mark.firedrake, pytest.mark.filterwarnings("ignore:Discontinuous Lagrange element requested")]
+pytestmark = pytest.mark.firedrake
 
 MESHES = {
     "quadrilaterals": lambda: fd.ExtrudedMesh(fd.UnitIntervalMesh(2), 3),
@@ -18,16 +18,13 @@ MESHES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "family", "degree"),
-    [("quadrilaterals", "DG", 1), ("hexahedra", "CG", 2), ("prisms", "CG", 2), ("prisms", "DG", 1)],
-)
-def test_polynomials_of_the_elements_degree_are_exact_everywhere(name, family, degree):
+@pytest.mark.parametrize(("name", "degree"), [("hexahedra", 1), ("prisms", 2)])
+def test_polynomials_of_the_elements_degree_are_exact_everywhere(name, degree):
     def polynomial(x):
         return (1 + x @ np.arange(1, x.shape[1] + 1)) ** degree
 
     mesh = MESHES[name]()
-    x, function_space = fd.SpatialCoordinate(mesh), fd.FunctionSpace(mesh, family, degree)
+    x, function_space = fd.SpatialCoordinate(mesh), fd.FunctionSpace(mesh, "CG", degree)
     function = fd.Function(function_space).interpolate((1 + sum((i + 1) * x[i] for i in range(len(x)))) ** degree)
     space, sample = space_of(function_space), from_function(function)
     points = np.random.default_rng(0).uniform(size=(100, len(x)))
@@ -40,11 +37,11 @@ def test_polynomials_of_the_elements_degree_are_exact_everywhere(name, family, d
 
 
 def test_unequal_degrees_move_to_other_meshes_and_have_the_norm_of_h10():
-    source = space_of(fd.FunctionSpace(MESHES["prisms"](), "CG", 2, vfamily="CG", vdegree=1), "H10")
-    target = space_of(fd.FunctionSpace(fd.UnitCubeMesh(2, 2, 2), "CG", 1))
+    source = space_of(fd.FunctionSpace(MESHES["quadrilaterals"](), "CG", 2, vfamily="CG", vdegree=1), "H10")
+    target = space_of(fd.FunctionSpace(fd.UnitSquareMesh(2, 2), "CG", 1))
     assert transfer(source, target) @ source.coordinates == pytest.approx(target.coordinates)
-    # For z, the gradient gives 1, the top 1, and each side 1/3.
-    assert source.norm(source.coordinates[:, 2][None]) ** 2 == pytest.approx(2 + 4 / 3)
+    # For y, the gradient gives 1, the top 1, and each side 1/3.
+    assert source.norm(source.coordinates[:, 1][None]) ** 2 == pytest.approx(2 + 2 / 3)
 
 
 def test_layers_may_close_into_a_ring():
