@@ -30,17 +30,13 @@ class DarcyStandIn(StandIn):
         )
 
     def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
-        from lightning_dlrom.problems.embedded import ArraySolver, Diffusion
+        from lightning_dlrom.problems.embedded import Diffusion
 
         diffusion = Diffusion(problem.cells, mesh_file)
         at_points = diffusion.quadrature((np.array([[1, 1, 4], [1, 4, 1]]) / 6, np.full(3, 1 / 6)))[2]
         load = 10 * diffusion.space.gram.sum(axis=1)
         average = np.full(3, 1 / 3)
-
-        def solve(mu: Array) -> Array:
-            return diffusion.solve(np.exp(at_points @ mu).reshape(-1, 3) @ average, load)
-
-        return ArraySolver(solve, diffusion.space, diffusion.space)
+        return diffusion.solver(lambda mu: (np.exp(at_points @ mu).reshape(-1, 3) @ average, load), diffusion.space)
 
 
 class InclusionStandIn(StandIn):
@@ -60,7 +56,7 @@ class InclusionStandIn(StandIn):
     def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
         from skfem.quadrature import get_quadrature_tri
 
-        from lightning_dlrom.problems.embedded import ArraySolver, Diffusion
+        from lightning_dlrom.problems.embedded import Diffusion
 
         diffusion = Diffusion(problem.cells, mesh_file)
         points, weights, at_points = diffusion.quadrature(get_quadrature_tri(17))
@@ -70,13 +66,13 @@ class InclusionStandIn(StandIn):
         centres, reach = corners.mean(axis=1), 0.09 + np.ptp(corners, axis=1).max()
         inside = np.abs(centres - 0.5).max(axis=1) < 0.2
 
-        def solve(mu: Array) -> Array:
+        def terms(mu: Array) -> tuple[Array, Array]:
             near = np.flatnonzero(np.hypot(*(centres - mu[1:]).T) < reach)
             source = np.exp(-((points[near] - mu[1:]) ** 2).sum(axis=-1) / 2e-4) / (2e-4 * np.pi)
             load = np.bincount(dofs[near].ravel(), (source[:, None] @ shapes[near]).ravel(), diffusion.space.size)
-            return diffusion.solve(0.5 + mu[0] * inside, load.astype(float), boundary=0.1)
+            return 0.5 + mu[0] * inside, load.astype(float)
 
-        return ArraySolver(solve, Space.parameters(list(problem.laws())), diffusion.space)
+        return diffusion.solver(terms, Space.parameters(list(problem.laws())), boundary=0.1)
 
 
 class SemilinearStandIn(StandIn):
@@ -91,8 +87,9 @@ class SemilinearStandIn(StandIn):
 
     def solver(self, problem: Any, mesh_file: Path | None) -> Solver:
         from scipy.linalg import solveh_banded
+        from scipy.sparse import diags_array
 
-        from lightning_dlrom.problems.embedded import ArraySolver
+        from lightning_dlrom.problems.embedded import ArraySolver, Equations
         from lightning_dlrom.spaces.laplace import with_h1_norm
 
         if mesh_file is not None:
@@ -106,17 +103,30 @@ class SemilinearStandIn(StandIn):
         right, weights = (points + 1) / 2, weights * h / 2
         left = 1 - right
 
+        def linearised(x: Array, u: Array) -> tuple[Array, Array]:
+            """The residual at the inner nodes, and the Jacobian's diagonal above its subdiagonal."""
+            values = np.outer(u[:-1], left) + np.outer(u[1:], right)
+            source, slope = 20 * values**3 * weights, 60 * values**2 * weights
+            residual = -np.diff(u - x, 2) / h + source[1:] @ left + source[:-1] @ right
+            band = [2 / h + slope[1:] @ left**2 + slope[:-1] @ right**2, slope[1:] @ (left * right) - 1 / h]
+            return residual, np.array(band)
+
+        def equations(x: Array) -> Equations:
+            def jacobian(u: Array) -> Any:
+                diagonal, below = np.pad(linearised(x, u)[1], [(0, 0), (1, 1)], constant_values=1)
+                return diags_array([below[:-1], diagonal, below[:-1]], offsets=[-1, 0, 1], format="csr")
+
+            return Equations(lambda u: np.pad(linearised(x, u)[0], 1), jacobian)
+
         def solve(x: Array) -> Array:
             u = np.zeros_like(x)
             for _ in range(100):
-                values = np.outer(u[:-1], left) + np.outer(u[1:], right)
-                source, slope = 20 * values**3 * weights, 60 * values**2 * weights
-                residual = -np.diff(u - x, 2) / h + source[1:] @ left + source[:-1] @ right
-                band = [2 / h + slope[1:] @ left**2 + slope[:-1] @ right**2, slope[1:] @ (left * right) - 1 / h]
-                step = solveh_banded(np.array(band), residual, lower=True)
+                residual, band = linearised(x, u)
+                step = solveh_banded(band, residual, lower=True)
                 u[1:-1] -= step
                 if np.abs(step).max() <= 1e-11 * np.abs(u).max():
                     return u
             raise SolverError("Newton's method did not converge.")
 
-        return ArraySolver(solve, with_h1_norm(space, zero_boundary=True), space)
+        inputs, ends = with_h1_norm(space, zero_boundary=True), np.array([0, problem.cells])
+        return ArraySolver(solve, inputs, space, equations, ends, is_affine=False)

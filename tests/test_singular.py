@@ -6,7 +6,7 @@ import pytest
 from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import GaussianField, Uniform
 from lightning_dlrom.problems import FiredrakeProblem, TimeDependentProblem, fd
-from lightning_dlrom.problems.firedrake import factor
+from lightning_dlrom.problems.firedrake import factor, system
 
 pytestmark = pytest.mark.firedrake
 
@@ -58,7 +58,7 @@ def test_a_level_that_nothing_fixes_stops_the_run(settings):
 
 
 def test_constants_are_found_where_lu_is_too_dear(monkeypatch):
-    monkeypatch.setattr(factor, "SMALL_SYSTEM", 0)
+    monkeypatch.setattr(system, "SMALL_SYSTEM", 0)
     with pytest.raises(InputError, match="constants"):
         solved(Diffusion(options=CG), 0.5, 0.5)
     solved(Diffusion(options=CG, has_reaction=True), 1e-6, 0)

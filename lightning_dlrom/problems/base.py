@@ -12,6 +12,7 @@ from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import Joint, Law
 from lightning_dlrom.problems.identity.code import functions_of, read
 from lightning_dlrom.problems.symmetries import Symmetry
+from lightning_dlrom.problems.system import System
 from lightning_dlrom.spaces import Array, Space
 
 Backend = Literal["auto", "firedrake", "embedded"]
@@ -25,6 +26,7 @@ class Solver(ABC):
         derived_spaces: The space of each output of `derive`, by name; complete once that has been called. A number's
             is `Space.parameters([name])`, or that `over` the times.
         derived_signature: Text that changes when `derive` does.
+        system: Its equations, if it can show them. Tangents and projections are made from those.
     """
 
     input_space: Space
@@ -32,6 +34,7 @@ class Solver(ABC):
     signature: str = ""
     derived_spaces: dict[str, Space] = {}  # noqa: RUF012 (it is replaced, never changed)
     derived_signature: str = ""
+    system: System | None = None
 
     @abstractmethod
     def __call__(self, mu: Array) -> Array:

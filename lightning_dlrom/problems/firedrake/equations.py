@@ -21,6 +21,7 @@ class Equations:
     Attributes:
         jacobian_form: ∂R/∂w.
         fixed: The dofs that Dirichlet conditions prescribe.
+        is_homogeneous: Whether they are all zero.
         reals: The dofs of Real spaces, which are single numbers that belong to no node.
     """
 
@@ -32,7 +33,7 @@ class Equations:
         self.space = unknown.function_space()
         self.jacobian_form = expand_derivatives(fd.derivative(form, unknown))
         self.dirichlet = [condition for condition in conditions if isinstance(condition, fd.DirichletBC)]
-        self._nonzero = [condition for condition in self.dirichlet if not _is_zero(condition)]
+        self.is_homogeneous = all(map(_is_zero, self.dirichlet))
 
         is_free = fd.Function(self.space)
         set_values(is_free, np.ones(self.space.dim()))
@@ -52,7 +53,7 @@ class Equations:
 
     def boundary_values(self) -> Array:
         """What the Dirichlet conditions now prescribe at the `fixed` dofs. Where they meet, the last one holds."""
-        if not self._nonzero:
+        if self.is_homogeneous:
             return np.zeros(len(self.fixed))
         for condition in self.dirichlet:
             condition.apply(self._scratch)
@@ -91,7 +92,7 @@ class JacobianMatrix:
 
     def _joined(self) -> tuple[Any, Any, Array]:
         """The blocks as one matrix in CSR form. Zeros are kept, so that the pattern is the same each time."""
-        whole, size = joined_blocks(self._tensor.petscmat), self._equations.space.dim()
+        whole, size = joined_blocks(self._tensor.petscmat).tocoo(), self._equations.space.dim()
         is_fixed = np.isin(np.arange(size), self._equations.fixed)
         values = np.where(is_fixed[whole.row] | is_fixed[whole.col], 0.0, whole.data)
         rows, columns = (np.append(index, np.arange(size)) for index in (whole.row, whole.col))
@@ -99,14 +100,14 @@ class JacobianMatrix:
         return matrix.indptr.astype(fd.PETSc.IntType), matrix.indices.astype(fd.PETSc.IntType), matrix.data
 
 
-def joined_blocks(matrix: Any) -> sp.coo_array:
+def joined_blocks(matrix: Any) -> sp.sparray:
     """A copy of a matrix that Firedrake assembled, be it whole, nested, or the single row or column of a Real space."""
     if matrix.getType() == "nest":
         rows, columns = matrix.getNestSize()
         blocks = [[joined_blocks(matrix.getNestSubMatrix(i, j)) for j in range(columns)] for i in range(rows)]
-        return sp.coo_array(sp.block_array(blocks))
+        return sp.block_array(blocks)
     if matrix.getType() != "python":
-        return sp.coo_array(as_scipy(matrix))
+        return as_scipy(matrix)
     (right, left), shape = matrix.createVecs(), matrix.getSize()
     one, line, multiply = (right, left, matrix.mult) if shape[1] == 1 else (left, right, matrix.multTranspose)
     one.set(1.0)

@@ -63,6 +63,17 @@ class Factor:
         solved = self._solve(columns) if self.null_space is None else self.null_space.solve(self._solve, columns)
         return solved.reshape(loads.shape)
 
+    def solve_transposed(self, loads: Array) -> Array:
+        """The solution of the transposed system for each column. A named null space stays pinned."""
+        if self._chosen is self._cholesky:
+            return self._solve(loads)
+        solutions = np.empty_like(loads)
+        for load, solution in zip(loads.T, solutions.T, strict=True):
+            self._load.array[:] = load
+            self._lu.applyTranspose(self._load, self._step)
+            solution[:] = self._step.array_r
+        return solutions
+
     def _solve(self, columns: Array) -> Array:
         if columns.shape[1] == 1:
             return self._refined(columns[:, 0])[:, None]

@@ -35,6 +35,15 @@ def null_vectors(basis: Any, space: Any) -> Array:
     return np.column_stack([*map(values_of, basis._vecs), *constants])
 
 
+def repeated(basis: Any, space: Any, stages: int) -> Any:
+    """A basis, or None, for the space that has a copy of its own for each stage of a time step."""
+    if basis is None or stages == 1:
+        return basis
+    parts = enumerate((list(basis) if isinstance(basis, fd.MixedVectorSpaceBasis) else [basis]) * stages)
+    bases = [part if isinstance(part, fd.VectorSpaceBasis) else space.sub(i) for i, part in parts]
+    return fd.MixedVectorSpaceBasis(space, bases)
+
+
 class KnownNullSpace:
     """N, with what solving around it takes.
 

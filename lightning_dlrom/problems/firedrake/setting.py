@@ -70,10 +70,10 @@ class Setting(Solver):
         time = fd.Constant(0.0) if self.clock is None else self.clock.t
         return call_with(method, fixed, self.inputs.symbols, t=time)
 
-    def write(self, mu: Array) -> None:
-        """Take up an input at t = 0, on its own mesh."""
+    def write(self, mu: Array, steps_taken: int = 0) -> None:
+        """Take up an input, on its own mesh."""
         if self.clock is not None:
-            self.clock.set(0)
+            self.clock.set(steps_taken)
         self.inputs.write(mu)
         if self.motion is not None:
             self.motion.move()
