@@ -257,6 +257,7 @@ class Snapshots:
         sampler: Gives the map from standard normal vectors to inputs, if their law is known.
         choices: What was decided while reading and splitting the set.
         derived: Further outputs by name, such as a drag or a stress. They share rows and splits with the inputs.
+        without_labels: The true solves alone, if a teacher's labels follow them as further rows.
     """
 
     inputs: Side
@@ -269,6 +270,7 @@ class Snapshots:
     sampler: Callable[[], Any] | None = None
     choices: Choices = field(default_factory=dict)
     derived: dict[str, Side] = field(default_factory=dict)
+    without_labels: "Snapshots | None" = None
 
     def __post_init__(self) -> None:
         self.derived = {name: replace(side, splits=self.inputs.splits) for name, side in self.derived.items()}
@@ -277,6 +279,11 @@ class Snapshots:
                 f"{len(self.inputs.rows)} snapshots leave the training, validation or test split empty. "
                 f"Give at least {MIN_SNAPSHOTS}, and a test fraction above 0."
             )
+
+    @property
+    def solved(self) -> "Snapshots":
+        """The true solves."""
+        return self.without_labels or self
 
     def count(self, split: Split) -> int:
         """The number of snapshots in a split."""
@@ -331,7 +338,9 @@ class Snapshots:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """What tells this set from another, up to round-off in its solves."""
+        """What tells this set from another, up to round-off in its solves. Labels do not count."""
+        if self.without_labels is not None:
+            return self.without_labels.identity
         train = self.inputs.splits["train"]
         some = train[np.unique(np.linspace(0, len(train) - 1, 16).astype(int))]
         sides = (self.inputs, self.outputs)

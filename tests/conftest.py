@@ -45,6 +45,14 @@ def scratch(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def untaught():
+    """A small set would otherwise get thousands of labels. The tests of teachers name one, or undo this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lightning_dlrom.data.lessons.OUTNUMBER", 10**6)
+        yield
+
+
 @pytest.fixture(scope="session")
 def darcy(isolated):
     """A small Darcy set, loaded."""
@@ -59,7 +67,7 @@ def fitted(tmp_path_factory, isolated):
     folder = tmp_path_factory.mktemp("fitted")
     done = command(
         "-m recipes.darcy fit --run_dir run --problem.cells 8 --data.n_snapshots 400 --data.backend embedded "
-        "--model.latent_dim 8 --trainer.max_steps 400",
+        "--data.teacher none --model.latent_dim 8 --trainer.max_steps 400",
         cwd=folder,
     )
     return folder / "run", done.stdout + done.stderr

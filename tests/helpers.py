@@ -17,7 +17,7 @@ from recipes import PRESETS
 from recipes.darcy import Darcy
 
 ROOT = Path(__file__).parent.parent
-SMALL_DARCY = "--problem.cells 8 --data.n_snapshots 400 --data.backend embedded --data.workers 1"
+SMALL_DARCY = "--problem.cells 8 --data.n_snapshots 400 --data.backend embedded --data.workers 1 --data.teacher none"
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 

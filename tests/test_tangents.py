@@ -5,7 +5,6 @@ import pytest
 
 from lightning_dlrom.fields import GaussianField, Uniform, draw
 from lightning_dlrom.problems import TimeDependentProblem, fd
-from lightning_dlrom.problems.system import differentiated
 from recipes.darcy import Darcy
 from recipes.inclusion import Inclusion
 from recipes.semilinear import Semilinear
@@ -44,13 +43,13 @@ class Windy(Floating):
 
 
 def check(solver, mu, directions):
-    found, step = differentiated(solver.system, mu, directions), 1e-4
+    (solution, found), step = solver.differentiated(mu, directions), 1e-4
     differences = [(solver(mu + step * each) - solver(mu - step * each)) / (2 * step) for each in directions]
-    assert found.solution == pytest.approx(solver(mu), abs=1e-12)
+    assert np.array_equal(solution, solver(mu))
     assert np.abs(differences).max() > 0
-    assert found.tangents == pytest.approx(np.array(differences), abs=1e-4 * np.abs(differences).max())
-    stored = differentiated(solver.system, mu, directions, known=found.solution)
-    assert stored.tangents == pytest.approx(found.tangents, abs=1e-4 * np.abs(differences).max())
+    assert found.values == pytest.approx(np.array(differences), abs=1e-4 * np.abs(differences).max())
+    stored = solver.differentiated(mu, directions, known=solution)[1]
+    assert stored.values == pytest.approx(found.values, abs=1e-4 * np.abs(differences).max())
 
 
 @pytest.mark.parametrize("problem", [Darcy(6), Inclusion(20), Semilinear(cells=20)], ids=lambda p: type(p).__name__)

@@ -3,37 +3,44 @@
 import copy
 import hashlib
 import logging
+import os
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
+from lightning_dlrom.choices import announce
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
 from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived
-from lightning_dlrom.data.generation import generate, has_own_layers, law_signature
+from lightning_dlrom.data.generation import generate, has_own_layers, law_signature, locked
+from lightning_dlrom.data.lessons import Lesson, School, Unaided, could_help
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
 from lightning_dlrom.data.store import Store, write_note
 from lightning_dlrom.errors import InputError, SolverError, StorageError
 from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.problems import Problem
-from lightning_dlrom.problems.base import Backend
+from lightning_dlrom.problems.base import Backend, Solver
 from lightning_dlrom.problems.failures import describe_failures
 from lightning_dlrom.problems.pool import SolverPool
+from lightning_dlrom.problems.system import imbalance
 from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.teachers.selection import Kind
 
 log = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 10**7
 # A symmetry is checked on so many snapshots. An image may be off by about a solver's tolerance.
 SYMMETRY_CHECKS = 3
-SYMMETRY_TOLERANCE = 1e-6
+SYMMETRY_TOLERANCE, SYMMETRY_RESIDUAL = 1e-6, 1e-9
 
 
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
@@ -99,6 +106,8 @@ class ProblemDataModule(SnapshotDataModule):
         symmetries: Train on the images under the problem's symmetries as well.
         adopt: A set to keep using from now on, after an edit that you know leaves its solutions as they are.
         solve_timeout: The seconds after which a solve counts as failed; by default it follows the other solves' times.
+        teacher: What labels further inputs when solves are few. "auto" takes the best one, if it helps.
+        n_labels: The most labels.
     """
 
     def __init__(
@@ -114,6 +123,8 @@ class ProblemDataModule(SnapshotDataModule):
         symmetries: bool = True,
         adopt: Path | None = None,
         solve_timeout: float | None = None,
+        teacher: Kind = "auto",
+        n_labels: int = 4096,
         **kwargs: Any,
     ) -> None:
         super().__init__(skip_failed=skip_failed, **kwargs)
@@ -123,6 +134,12 @@ class ProblemDataModule(SnapshotDataModule):
             raise InputError(f"workers must be at least 1, not {workers}. Leave it out to use every core.")
         if solve_timeout is not None and not solve_timeout > 0:
             raise InputError(f"solve_timeout must be a positive number of seconds, not {solve_timeout}.")
+        if teacher not in get_args(Kind) or n_labels < 1:
+            raise InputError(
+                f"teacher must be one of {', '.join(get_args(Kind))}, and n_labels at least 1; "
+                f"got {teacher!r} and {n_labels}."
+            )
+        self.teacher, self.n_labels = teacher, n_labels
         self.problem, self.n_snapshots, self.backend = problem, n_snapshots, backend
         self.cache_dir = Path(cache_dir or user_cache_path("lightning_dlrom")).expanduser().resolve()
         self.workers = workers if isinstance(workers, Workers) else LocalWorkers(workers)
@@ -130,6 +147,7 @@ class ProblemDataModule(SnapshotDataModule):
         self.symmetries, self.solve_timeout = symmetries, solve_timeout
         self.adopt = adopt and Path(adopt).expanduser().resolve()
         self._pool: SolverPool | None = None
+        self._teachable: Store | None = None
         self._earlier_solves = 0
         self._advice: dict[tuple[float, Measure], Advice] = {}
 
@@ -192,7 +210,9 @@ class ProblemDataModule(SnapshotDataModule):
                 if (seed := Store(self.adopt).about["seed"]) != self.seed:
                     raise InputError(f"{self.adopt} was drawn with another seed. Add --data.seed {seed} to adopt it.")
                 cache.adopt(self.adopt)
-            store = generate(self._problem_copy, cache, self.n_snapshots, self.skip_failed)
+            train = self.split(np.arange(self.n_snapshots))["train"]
+            differentiated = train if self._seeks_teacher(pool, len(train)) else train[:0]
+            store = generate(self._problem_copy, cache, self.n_snapshots, self.skip_failed, differentiated)
             pool.patience.learn(store.seconds, is_first=True)
         return store
 
@@ -207,7 +227,35 @@ class ProblemDataModule(SnapshotDataModule):
             if self.symmetries:
                 _add_symmetries(problem, snapshots, pool, store)
             add_derived(snapshots, pool)
+            self._teachable = store if self._seeks_teacher(pool, snapshots.count("train")) else None
         return snapshots
+
+    def _seeks_teacher(self, pool: SolverPool, n_train: int) -> bool:
+        if self.teacher == "none" or not pool.has_system or self._as_checkpoint_2:
+            return False
+        return self.teacher != "auto" or could_help(n_train, self.n_labels, pool.output_space.size)
+
+    def teach(self, unaided: Unaided) -> None:
+        snapshots, began = self.load(), time.perf_counter()
+        if (store := self._teachable) is None:
+            return
+        sampler, path = snapshots.sampler(), Lesson.path(store, snapshots, [self.teacher, self.n_labels])  # type: ignore[misc]
+        with ExitStack() as stack:
+            if not path.exists() and not os.access(store.folder, os.W_OK):
+                log.warning("No teacher is sought, since its labels could not be stored in %s.", store.folder)
+                return
+            if not path.exists():
+                stack.enter_context(locked(path.with_suffix(".lock")))
+            if not path.exists():  # Another run, or another rank, may have made it meanwhile.
+                school = School(snapshots, store, sampler, stack.enter_context(self.solver()))
+                school.lesson(self.teacher, self.n_labels, unaided).save(path)
+            lesson = Lesson.load(path)
+            taught = lesson.joined_to(snapshots, sampler, self.seed)
+            if snapshots.derived and not taught.derived:
+                add_derived(taught, stack.enter_context(self.solver()))
+        announce({"teacher": lesson.choice})
+        self._loaded, self._teachable, self.teaching = taught, None, lesson.figures
+        self.teaching_seconds = time.perf_counter() - began
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:
@@ -216,7 +264,7 @@ class ProblemDataModule(SnapshotDataModule):
         if (tolerance, measure) not in self._advice:
             with self.solver() as pool:
                 pool.patience.learn(self.load().origin["seconds"], is_first=True)
-                found = advise(self.load(), tolerance, measure, lambda mu: pool.attempt(mu)[0])
+                found = advise(self.load().solved, tolerance, measure, lambda mu: pool.attempt(mu)[0])
             self._advice[tolerance, measure] = found
         return self._advice[tolerance, measure]
 
@@ -285,11 +333,20 @@ def _add_symmetries(problem: Problem, snapshots: Snapshots, pool: SolverPool, st
             )
 
 
+def _fit_their_equations(solver: Solver, inputs: Array, outputs: Array) -> bool:
+    """Steady linear equations have one solution, so a residual of zero shows it without a solve."""
+    system = solver.system
+    if system is None or system.steps is not None or not system.is_affine:
+        return False
+    return all(imbalance(system, mu, u) < SYMMETRY_RESIDUAL for mu, u in zip(inputs, outputs, strict=True))
+
+
 def _are_solutions(inputs: Array, outputs: Array, pool: SolverPool, store: Store) -> bool:
     """Whether the solver gives these outputs. The set remembers it, so that later runs need not solve."""
     note = {"confirmed": hashlib.sha256(inputs.tobytes() + outputs.tobytes()).hexdigest()}
     if note not in store.notes:
-        if not reproduces(pool, inputs, outputs, SYMMETRY_TOLERANCE):
+        is_shown = pool.has_system and all(pool.apply(_fit_their_equations, inputs, outputs))
+        if not is_shown and not reproduces(pool, inputs, outputs, SYMMETRY_TOLERANCE):
             return False
         with suppress(StorageError):  # A read-only cache is checked each time.
             write_note(store.folder, note)

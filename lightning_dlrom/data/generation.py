@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from lightning_dlrom.data.cache import Cache, Claim, new_claim, record, unwritable
 from lightning_dlrom.data.store import Store, write_chunk, write_failures
+from lightning_dlrom.data.tangents import StoredTangents, write_tangents
 from lightning_dlrom.errors import SolverError
 from lightning_dlrom.fields import draw
 from lightning_dlrom.problems import Problem
@@ -42,7 +43,7 @@ def has_own_layers(problem: Problem) -> bool:
     return any(not type(law).__module__.startswith("lightning_dlrom.") for law in laws)
 
 
-def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool) -> Store:
+def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool, differentiated: Indices) -> Store:
     """Find or start the problem's set, and try the samples that it lacks.
 
     Args:
@@ -50,6 +51,7 @@ def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool) -> 
         cache: The sets, with the solver.
         wanted: Samples 0 to `wanted` − 1 are to be stored or recorded as failed.
         skip_failed: Leave the recorded failures that would only fail again.
+        differentiated: The samples that may get tangents as they are solved.
 
     Returns:
         The set as it then is.
@@ -61,7 +63,7 @@ def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool) -> 
         return found[0]
     # An adopted set keeps the lock that it was made under.
     stem = cache.stem if found is None else found[0].folder.resolve().name.rsplit("-", 1)[0]
-    with _lock(cache.folder / f"{stem}.lock"):
+    with locked(cache.folder / f"{stem}.lock"):
         found = cache.find()
         fresh = problem.joint_law().sampler(pool.input_space) if found is None or has_own_layers(problem) else None
         if found is None:
@@ -76,9 +78,8 @@ def generate(problem: Problem, cache: Cache, wanted: int, skip_failed: bool) -> 
             sampler = store.sampler([type(layer) for layer in fresh.modules()] if fresh else ())
             record(store.folder, claim["id"], pool.observations)
         missing = _to_solve(store, claim, pool, wanted, skip_failed)
-        _solve(
-            pool, store, claim, sampler, missing, wanted, HOPELESS_WHEN_EXPECTED if skip_failed else HOPELESS_FAILURES
-        )
+        hopeless = HOPELESS_WHEN_EXPECTED if skip_failed else HOPELESS_FAILURES
+        _solve(pool, store, claim, sampler, missing, wanted, hopeless, StoredTangents(store, sampler, differentiated))
         return Store(store.folder)
 
 
@@ -95,7 +96,8 @@ def _to_solve(store: Store, claim: Claim, pool: SolverPool, wanted: int, skip_fa
     return np.setdiff1d(missing, lasting)
 
 
-def _lock(path: Path) -> Any:
+def locked(path: Path) -> Any:
+    """A context in which no other run holds the lock at that path."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path)
@@ -109,7 +111,14 @@ def _lock(path: Path) -> Any:
 
 
 def _solve(
-    pool: SolverPool, store: Store, claim: Claim, sampler: Any, missing: Indices, total: int, hopeless: int
+    pool: SolverPool,
+    store: Store,
+    claim: Claim,
+    sampler: Any,
+    missing: Indices,
+    total: int,
+    hopeless: int,
+    tangents: StoredTangents,
 ) -> None:
     """Solve samples into a store. Raises once `hopeless` have failed and none has succeeded."""
 
@@ -121,19 +130,24 @@ def _solve(
     def inputs_of(indices: Indices) -> Array:
         return block(indices[0] // pool.block)[indices % pool.block]
 
+    def batch_of(indices: Indices) -> Batch:
+        return Batch(indices, inputs_of(indices), directions=tangents.directions(indices, min(seconds, default=0.0)))
+
+    seconds: list[float] = []
     pool.patience.learn(store.seconds, is_first=True)
     # In a set that has solutions, samples that failed before say nothing about the others.
     expected = store.failures() if len(store.indices) else {}
     failures: dict[int, Failure] = {}
     any_solved = False
     bar = tqdm(desc="Solving", total=total, initial=total - len(missing), unit="solve", mininterval=0.5)
-    batches = pool.solve(missing, inputs_of, partial(_keep, store.folder, claim["id"]))
+    batches = pool.solve(missing, batch_of, partial(_keep, store.folder, claim["id"]))
     # Idle BLAS threads spin, and would take the workers' cores.
     with bar, threadpool_limits(1), closing(batches):
         for batch in batches:
             bar.update(len(batch.indices))
             _refuse_edited_files(batch, pool)
             failures.update({index: failure for index, failure in batch.failures.items() if index not in expected})
+            seconds += [batch.outcomes[row].seconds for row in batch.solved[:1]]
             any_solved |= len(batch.solved) > 0
             if not any_solved and len(failures) >= (hopeless if len(store.indices) else min(hopeless, total)):
                 inputs = np.concatenate([inputs_of(np.array([index])) for index in sorted(failures)])
@@ -156,5 +170,10 @@ def _keep(folder: Path, claim: str, batch: Batch) -> None:
     if batch.failures:
         write_failures(folder, batch.failures, np.delete(batch.inputs, solved, axis=0), claim)
     if len(solved):
-        slowest = max(batch.outcomes[row].seconds for row in solved)
-        write_chunk(folder, batch.indices[solved], batch.inputs[solved], batch.outputs, slowest)
+        outcomes = [batch.outcomes[row] for row in solved]
+        for index, outcome in zip(batch.indices[solved].tolist(), outcomes, strict=True):
+            if outcome.tangents is not None:
+                write_tangents(folder, index, outcome.tangents)
+        slowest = max(outcome.seconds for outcome in outcomes)
+        usual = np.median([each.seconds - (each.tangents.seconds if each.tangents else 0.0) for each in outcomes])
+        write_chunk(folder, batch.indices[solved], batch.inputs[solved], batch.outputs, slowest, float(usual))

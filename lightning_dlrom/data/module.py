@@ -3,6 +3,7 @@
 import itertools
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -38,6 +39,8 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
     Attributes:
         default_batch_size: What holds without `batch_size`. A fit sets it to suit its model.
         seconds: How long it took to generate or read the snapshots.
+        teaching: The number of tangents, and the seconds of each stage, once `teach` has looked for a teacher.
+        teaching_seconds: How long that took in this process.
     """
 
     # Whether releases up to 0.3 read such a set in another way, which a checkpoint may have been trained on.
@@ -66,6 +69,8 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         )
         self.keep_outliers = keep_outliers
         self.default_batch_size, self.seconds = 128, 0.0
+        self.teaching: dict[str, Any] = {}
+        self.teaching_seconds = 0.0
         self._loaded: Snapshots | None = None
         # Whether the set is read as up to release 0.3, and whether it is also split as for checkpoints of format 2.
         self._as_before = self._as_checkpoint_2 = False
@@ -131,6 +136,13 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             except InputError:
                 self._as_before, self._as_checkpoint_2, self._loaded = usual
                 raise refusal from None
+
+    def teach(self, unaided: Callable[[Snapshots, bool], float]) -> None:
+        """Add a teacher's labels to what `load` gives, if there is a teacher that helps.
+
+        Args:
+            unaided: The held-out score of a fit on a set: by its kernel alone, or with networks too.
+        """
 
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""

@@ -35,10 +35,13 @@ _DAMAGED_CHUNK = "Delete that one file, and its samples will be solved again."
 _GAP = Failure("unknown", "it failed or was interrupted, and the release that made the set did not record which")
 
 
-def write_chunk(folder: Path, indices: Indices, inputs: Array, outputs: Array, seconds: float = 0.0) -> None:
-    """Store finished solves, and how long the slowest of them took."""
+def write_chunk(
+    folder: Path, indices: Indices, inputs: Array, outputs: Array, seconds: float = 0.0, usual: float = 0.0
+) -> None:
+    """Store finished solves, with the seconds of the slowest, and those of a usual one without its tangents."""
     extremes = np.column_stack([inputs.max(axis=1), -inputs.min(axis=1), np.abs(outputs).max(axis=1)])
-    tree = {"indices": indices, "inputs": inputs, "outputs": outputs, "extremes": extremes, "seconds": seconds}
+    tree: dict[str, Any] = {"indices": indices, "inputs": inputs, "outputs": outputs, "extremes": extremes}
+    tree |= {"seconds": seconds, "usual": usual}
     write_tree(folder / f"samples-{indices[0]:08d}-{len(indices)}.h5", CHUNK, tree)
 
 
@@ -92,6 +95,11 @@ class Store:
     def seconds(self) -> float:
         """How long the slowest stored solve took; 0 if that is not known."""
         return self._table.seconds
+
+    @property
+    def usual_seconds(self) -> float:
+        """How long a stored solve usually took; 0 if that is not known."""
+        return self._table.usual_seconds
 
     @property
     def id(self) -> str:
@@ -200,7 +208,7 @@ class _Table:
     """For each stored sample: its index, its file, its row in that file, and its extreme values."""
 
     def __init__(self, files: list[Path]) -> None:
-        heads = [read_tree(path, CHUNK, _DAMAGED_CHUNK, ("indices", "extremes", "seconds")) for path in files]
+        heads = [read_tree(path, CHUNK, _DAMAGED_CHUNK, ("indices", "extremes", "seconds", "usual")) for path in files]
         counts = [len(head["indices"]) for head in heads]
         stored = np.concatenate([np.empty(0, np.int64)] + [head["indices"] for head in heads])
         self.indices, first = np.unique(stored, return_index=True)
@@ -208,6 +216,8 @@ class _Table:
         self.row = first - np.cumsum([0, *counts])[self.file]
         self.extremes = np.concatenate([np.empty((0, 3))] + [head["extremes"] for head in heads])[first]
         self.seconds = float(max((head.get("seconds", 0.0) for head in heads), default=0.0))
+        usual = [head.get("usual", head.get("seconds", 0.0)) for head in heads]
+        self.usual_seconds = float(np.median(np.repeat(usual, counts))) if heads else 0.0
 
 
 class StoredRows:

@@ -36,12 +36,16 @@ class Law(ABC):
         return None
 
 
+def normals(dimension: int, seed: int, indices: Iterable[int], stream: int = 0) -> Array:
+    """Standard normal vectors that depend on seed, stream and their own index alone. Snapshots use stream 0."""
+    return np.stack([np.random.default_rng([seed, stream, int(index)]).standard_normal(dimension) for index in indices])
+
+
 def draw(sampler: "Sampler", seed: int, indices: Iterable[int], stream: int = 0) -> Array:
-    """Samples that depend on seed, stream and their own index alone. Snapshots use stream 0."""
+    """The samples that a law makes of those `normals`."""
     import torch
 
-    generators = (np.random.default_rng([seed, stream, int(index)]) for index in indices)
-    xi = torch.from_numpy(np.stack([rng.standard_normal(sampler.dimension) for rng in generators]))
+    xi = torch.from_numpy(normals(sampler.dimension, seed, indices, stream))
     with torch.no_grad():
         samples: Array = sampler(xi).numpy()
     return samples

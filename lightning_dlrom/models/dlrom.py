@@ -26,8 +26,9 @@ from lightning_dlrom.models.narrowing import narrowed
 from lightning_dlrom.models.preparation import Encoded, Prepared
 from lightning_dlrom.models.transforms import kernel_transforms
 from lightning_dlrom.models.trials import train_briefly
+from lightning_dlrom.models.unaided import unaided_error
 from lightning_dlrom.nn.networks import Finish, Narrowed, Networks, PhysicalNetworks
-from lightning_dlrom.training.limits import note_open_epochs
+from lightning_dlrom.training.limits import Limits, note_open_epochs
 from lightning_dlrom.training.schedule import TwoStages
 
 # The `centered` error that "auto" takes the advice for, with an architecture that cannot choose n itself.
@@ -86,6 +87,12 @@ class DLROM(SurrogateModule):
         if name == "trainer" and isinstance(value, Trainer):
             note_open_epochs(value)
         super().__setattr__(name, value)
+
+    def build(self, data: SnapshotDataModule, precision: object = "32-true", limits: Limits | None = None) -> None:
+        with data.working():
+            self.attach(data)  # A set that is not this model's is refused before anything is spent on it.
+            data.teach(unaided_error)
+        super().build(data, precision, limits)
 
     def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
         latent_dim, choices = self._latent_dim(data)

@@ -12,7 +12,7 @@ from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.fields import Joint, Law
 from lightning_dlrom.problems.identity.code import functions_of, read
 from lightning_dlrom.problems.symmetries import Symmetry
-from lightning_dlrom.problems.system import System
+from lightning_dlrom.problems.system import System, Tangents, differentiated
 from lightning_dlrom.spaces import Array, Space
 
 Backend = Literal["auto", "firedrake", "embedded"]
@@ -39,6 +39,11 @@ class Solver(ABC):
     @abstractmethod
     def __call__(self, mu: Array) -> Array:
         """The flat solution for a flat input."""
+
+    def differentiated(self, mu: Array, directions: Array, known: Array | None = None) -> tuple[Array, Tangents]:
+        """The solution and its tangents, if the solver has a `system`; see `system.differentiated`."""
+        assert self.system is not None
+        return differentiated(self.system, mu, directions, known)
 
     def derive(self, mu: Array, u: Array) -> dict[str, Array]:
         """Flat derived outputs by name, from a flat input and its flat solution. It solves nothing."""

@@ -178,7 +178,7 @@ class ArraySolver(Solver, System):
     def divide(self, loads: Array, transposed: bool = False) -> Array:
         return self._factor.solve(loads, "T" if transposed else "N")
 
-    def changes(self, w: Array, directions: Array, state_changes: Array | None) -> tuple[Array, Array]:
+    def changes(self, w: Array, directions: Array, state_changes: Array) -> tuple[Array, Array]:
         # With no UFL to differentiate, the residual is one more explicit formula of the input.
         count = directions.shape[1]
         loads = differences(lambda shift: self._equations_of(self._mu + directions @ shift).residual(w), count)

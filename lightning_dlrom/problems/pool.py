@@ -80,6 +80,7 @@ class SolverPool:
     Attributes:
         count: The number of workers.
         parts: A hash for each named thing that the solver depends on.
+        has_system: Whether the solver can show its equations, and so give tangents.
         observations: What the solver has been seen to read so far.
         patience: The time limit of a solve.
         n_solves: The solves so far, failed ones too.
@@ -92,7 +93,7 @@ class SolverPool:
         # One request for each worker, so that they all build their solvers at the same time.
         described = [future.result() for future in [slot.submit(describe, recipe) for slot in slots]]
         self.input_space, self.output_space = described[0].input_space, described[0].output_space
-        self.parts = described[0].parts
+        self.parts, self.has_system = described[0].parts, described[0].has_system
         self.observations = [seen for description in described for seen in description.observations]
         largest = max(self.input_space.size, self.output_space.size)
         self.block = int(np.clip(BATCH_VALUES // largest, 1, BATCH_SAMPLES))
@@ -154,7 +155,7 @@ class SolverPool:
     def _gather(self, inputs: Array, label: str | None, give_up: float) -> tuple[Array, dict[int, Failure]]:
         outputs, failures, done = np.full((len(inputs), self.output_space.size), np.nan), {}, 0
         bar = tqdm(total=len(inputs), desc=label, unit="solve", disable=None if label else True, leave=False)
-        with bar, closing(self.solve(np.arange(len(inputs)), lambda rows: inputs[rows])) as batches:
+        with bar, closing(self.solve(np.arange(len(inputs)), lambda rows: Batch(rows, inputs[rows]))) as batches:
             for batch in batches:
                 if len(batch.solved):
                     outputs[batch.indices[batch.solved]] = batch.outputs
@@ -166,13 +167,13 @@ class SolverPool:
         return outputs, failures
 
     def solve(
-        self, indices: Indices, inputs_of: Callable[[Indices], Array], keep: Callable[[Batch], None] | None = None
+        self, indices: Indices, batch_of: Callable[[Indices], Batch], keep: Callable[[Batch], None] | None = None
     ) -> Generator[Batch, None, None]:
         """Solve samples in batches, of which few are held at a time.
 
         Args:
             indices: The samples, in increasing order.
-            inputs_of: Gives the inputs of some of them, all within one `block`.
+            batch_of: Gives some of them with their inputs, all within one `block`.
             keep: Stores a finished batch, usually in its worker. It then comes back without inputs and solutions.
 
         Yields:
@@ -182,7 +183,7 @@ class SolverPool:
         left, last_look = len(indices), time.monotonic()
         try:
             while left:
-                self._hand_out(waiting, left, inputs_of, keep)
+                self._hand_out(waiting, left, batch_of, keep)
                 busy = [lane for lane in self._lanes if lane.jobs]
                 wait([lane.jobs[0].future for lane in busy], POLL_SECONDS, FIRST_COMPLETED)
                 # Time during which this process did not run, as in a suspended job, is not held against a solve.
@@ -205,7 +206,7 @@ class SolverPool:
         self,
         waiting: deque[Indices],
         left: int,
-        inputs_of: Callable[[Indices], Array],
+        batch_of: Callable[[Indices], Batch],
         keep: Callable[[Batch], None] | None,
     ) -> None:
         """Give each worker a batch and, if solves are fast, a second one to start on without waiting."""
@@ -215,7 +216,7 @@ class SolverPool:
                     size = min(self._batch_size, ceil(left / self.count))
                     indices, rest = np.split(waiting.popleft(), [size])
                     waiting.extendleft([rest] if len(rest) else [])
-                    batch, journal = Batch(indices, inputs_of(indices)), self._journals / uuid.uuid4().hex
+                    batch, journal = batch_of(indices), self._journals / uuid.uuid4().hex
                     # A worker that cannot be stopped from here has to time itself.
                     written, alarm = (journal, inf) if lane.slot.is_replaceable else (None, self.patience.limit)
                     future = lane.slot.submit(solve_batch, self._recipe, self.parts, batch, written, alarm, keep)

@@ -2,12 +2,14 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.errors import SolverError
 from lightning_dlrom.spaces import Array, Indices
 
 # The step of a difference quotient along a direction, whose own length is one standard deviation of the law.
@@ -80,13 +82,13 @@ class System(ABC):
         """(∂R/∂w)⁻¹ times each column, by the last factorisation."""
 
     @abstractmethod
-    def changes(self, w: Array, directions: Array, state_changes: Array | None) -> tuple[Array, Array]:
+    def changes(self, w: Array, directions: Array, state_changes: Array) -> tuple[Array, Array]:
         """What changes with the input while the free entries of w stay.
 
         Args:
             w: The present solution.
             directions: Changes of the input, one in each column.
-            state_changes: Those of the state before the step.
+            state_changes: Those of the state before the step, if there are steps.
 
         Returns:
             The changes of R and of the boundary values, with a column for each direction.
@@ -108,7 +110,7 @@ class System(ABC):
         if self.steps is None:
             yield solve_step(state, state, 0)
             return
-        w = np.zeros(self.stages * len(state))
+        w: Array = np.zeros(self.stages * len(state))
         for step in range(self.steps.saved[-1]):
             if step in self.steps.saved:
                 yield state
@@ -117,9 +119,21 @@ class System(ABC):
             state = self.advanced(state, w)
         yield state
 
-    def sample(self, states: Iterator[Array]) -> Array:
+    def sample(self, states: Iterable[Array]) -> Array:
         """Saved states as one flat sample."""
         return np.concatenate([self.from_state @ state for state in states])
+
+
+def imbalance(system: System, mu: Array, u: Array) -> float:
+    """How far a flat sample is from solving steady equations: |R(u)| / |R(g)|, with g its boundary values alone.
+
+    It is also at least the share by which u misses those values.
+    """
+    system.take_up(mu)
+    w, boundary = system.to_state @ u, np.zeros(len(u))
+    boundary[system.fixed] = system.boundary_values()
+    pairs = (system.residual(w), system.residual(boundary)), ((w - boundary)[system.fixed], w)
+    return max(float(np.linalg.norm(part) / (np.linalg.norm(whole) or np.nan)) for part, whole in pairs)
 
 
 def differences(function: Callable[[Array], Array], count: int) -> Array:
@@ -127,23 +141,67 @@ def differences(function: Callable[[Array], Array], count: int) -> Array:
 
     One step in a random direction shows whether it depends on them at all. The last call is at zero.
     """
-    probe = function(DIFFERENCE_STEP * np.random.default_rng(0).standard_normal(count))
     at_zero = function(np.zeros(count))
-    if np.array_equal(probe, at_zero):
-        return np.zeros((len(at_zero), count))
-    moved = np.column_stack([function(step) for step in DIFFERENCE_STEP * np.eye(count)])
-    return (moved - function(np.zeros(count))[:, None]) / DIFFERENCE_STEP
+    try:
+        if np.array_equal(function(DIFFERENCE_STEP * np.random.default_rng(0).standard_normal(count)), at_zero):
+            return np.zeros((len(at_zero), count))
+        return np.column_stack([function(step) - at_zero for step in DIFFERENCE_STEP * np.eye(count)]) / DIFFERENCE_STEP
+    finally:
+        function(np.zeros(count))
 
 
-class Differentiated(NamedTuple):
-    """A solution, its tangents with one row for each direction, and the CPU seconds that those added."""
+class Tangents(NamedTuple):
+    """The changes of a solution along some directions.
 
-    solution: Array
-    tangents: Array
+    Attributes:
+        values: One row for each direction.
+        seconds: The CPU time that they added to the solve.
+        failure: Why there are none, if so.
+    """
+
+    values: Array
     seconds: float
+    failure: str | None = None
 
 
-def differentiated(system: System, mu: Array, directions: Array, known: Array | None = None) -> Differentiated:
+class _Differentiating:
+    """A `StepSolver` that carries the changes of the state along. Whatever goes wrong with those, it still solves."""
+
+    def __init__(self, system: System, mu: Array, directions: Array, known: Array | None) -> None:
+        self._system, self._columns, self._known = system, directions.T, known if system.steps is None else None
+        self.seconds, self.failure = 0.0, cast(str | None, None)
+        self.state_changes = np.zeros((system.to_state.shape[0], len(directions)))
+        if system.steps is not None:
+            with self._attempt():
+                self.state_changes = differences(lambda shift: system.take_up(mu + shift @ directions), len(directions))
+
+    def __call__(self, start: Array, state: Array, step: int) -> Array:
+        system = self._system
+        w = system.solve_step(start, state, step) if self._known is None else system.to_state @ self._known
+        if self.failure is None:
+            with self._attempt():
+                if self._known is not None:
+                    system.residual(w)
+                    system.factorise()
+                loads, on_boundary = system.changes(w, self._columns, self.state_changes)
+                change = -system.divide(loads)
+                change[system.fixed] = on_boundary
+                self.state_changes = system.advanced(self.state_changes, change)
+                if not np.isfinite(change).all():
+                    raise SolverError("its derivative is not finite")
+        return w
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        began = time.thread_time()
+        try:
+            yield
+        except Exception as error:  # UFL raises errors of many kinds for what it cannot differentiate.
+            self.failure = f"the form could not be differentiated ({' '.join(str(error).split())[:120]})"
+        self.seconds += time.thread_time() - began
+
+
+def differentiated(system: System, mu: Array, directions: Array, known: Array | None = None) -> tuple[Array, Tangents]:
     """Solve, and differentiate the solution along each row of `directions`.
 
     Differentiating R(w; μ) = 0 gives (∂R/∂w) δw = −δR, so the solve's own factorisation serves every direction.
@@ -153,30 +211,13 @@ def differentiated(system: System, mu: Array, directions: Array, known: Array | 
         mu: A flat input.
         directions: Changes of it.
         known: Its solution, if that is stored. A steady one is then not solved for again.
+
+    Returns:
+        The flat solution, and its tangents.
     """
-    began, columns = time.process_time(), directions.T
-    state_changes = None
-    if system.steps is not None:
-        state_changes = differences(lambda shift: system.take_up(mu + columns @ shift), len(directions))
-    seconds = time.process_time() - began
-
-    def solve_step(start: Array, state: Array, step: int) -> Array:
-        nonlocal state_changes, seconds
-        is_known = known is not None and system.steps is None
-        w = system.to_state @ known if is_known else system.solve_step(start, state, step)
-        began = time.process_time()
-        if is_known:
-            system.residual(w)
-            system.factorise()
-        loads, on_boundary = system.changes(w, columns, state_changes)
-        change = -system.divide(loads)
-        change[system.fixed] = on_boundary
-        state_changes = system.advanced(state_changes, change)  # type: ignore[arg-type]
-        seconds += time.process_time() - began
-        return w
-
-    states, tangents = [], []
+    solve_step, states, changes = _Differentiating(system, mu, directions, known), [], []
     for state in system.march(system.take_up(mu), solve_step):
         states.append(state)
-        tangents.append(system.from_state @ state_changes)
-    return Differentiated(system.sample(iter(states)), np.concatenate(tangents).T, seconds)
+        changes.append(system.from_state @ solve_step.state_changes)
+    values = np.empty((0, 0)) if solve_step.failure else np.concatenate(changes).T
+    return system.sample(states), Tangents(values, solve_step.seconds, solve_step.failure)

@@ -23,6 +23,7 @@ from lightning_dlrom.problems.failures import Failure
 from lightning_dlrom.problems.identity.code import UserCode
 from lightning_dlrom.problems.identity.fingerprint import fingerprint
 from lightning_dlrom.problems.identity.watch import Observation, Watch, content_digest
+from lightning_dlrom.problems.system import Tangents
 from lightning_dlrom.spaces import Array, Indices, Space
 
 # Characters of an error's message that are kept: a few lines.
@@ -87,12 +88,17 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 @dataclass
 class Description:
-    """What the main process learns of a solver: its spaces, its parts as in `Fingerprint`, and what it has read."""
+    """What the main process learns of a solver: its spaces, its parts as in `Fingerprint`, and what it has read.
+
+    Attributes:
+        has_system: Whether it can show its equations, and so give tangents.
+    """
 
     input_space: Space
     output_space: Space
     parts: dict[str, str]
     observations: list[Observation]
+    has_system: bool
 
 
 @dataclass
@@ -103,11 +109,13 @@ class Outcome:
         result: The solution, or why there is none. None once the solution has been stored.
         seconds: How long it took.
         is_first: Whether it was its worker's first.
+        tangents: If they were asked for, and until they have been stored.
     """
 
     result: Array | Failure | None
     seconds: float = 0.0
     is_first: bool = False
+    tangents: Tangents | None = None
 
 
 @dataclass
@@ -119,12 +127,14 @@ class Batch:
         inputs: One row for each.
         outcomes: Those of the samples that have been tried so far.
         observations: What the solver was seen to read meanwhile.
+        directions: For the samples that are to get tangents, the changes of the input.
     """
 
     indices: Indices
     inputs: Array
     outcomes: list[Outcome] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
+    directions: dict[int, Array] = field(default_factory=dict)
 
     @property
     def failures(self) -> dict[int, Failure]:
@@ -164,11 +174,15 @@ class _Worker:
         if recipe.mesh_file is not None:
             self.parts["the mesh file"] = content_digest(str(recipe.mesh_file))
 
-    def solve(self, mu: Array, alarm: float) -> Outcome:
+    def solve(self, mu: Array, alarm: float, directions: Array | None = None) -> Outcome:
+        def attempt() -> tuple[Array, Tangents | None]:
+            return (self.solver(mu), None) if directions is None else self.solver.differentiated(mu, directions)
+
         start, is_first, self.has_solved = time.perf_counter(), not self.has_solved, True
         result: Array | Failure
+        tangents = None
         try:
-            solution = self.solver(mu) if alarm == inf else _within(alarm, self.solver, mu)
+            solution, tangents = attempt() if alarm == inf else _within(alarm, attempt)
             result = np.array(as_solution(solution), np.float64).reshape(self.solver.output_space.size)
             if not np.isfinite(result).all():
                 result = Failure("error", "the solution is not finite")
@@ -181,16 +195,16 @@ class _Worker:
         except Exception as error:  # Users' solvers may raise anything, and the other samples must finish.
             reason = f"{type(error).__name__}: {' '.join(str(error).split())[:LONGEST_REASON]}"
             result = Failure("killed" if isinstance(error, MemoryError) else "error", reason)
-        return Outcome(result, time.perf_counter() - start, is_first)
+        return Outcome(result, time.perf_counter() - start, is_first, tangents)
 
 
 class _Overdue(BaseException):
     """A solve's time is up. It passes through the solver's `except Exception`."""
 
 
-def _within(seconds: float, solver: Solver, mu: Array) -> Array:
+def _within(seconds: float, attempt: Callable[[], T]) -> T:
     if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
-        return solver(mu)
+        return attempt()
 
     def interrupt(*_: object) -> None:
         raise _Overdue
@@ -198,7 +212,7 @@ def _within(seconds: float, solver: Solver, mu: Array) -> Array:
     before = signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
-        return solver(mu)
+        return attempt()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before or signal.SIG_DFL)
@@ -211,7 +225,7 @@ def describe(recipe: Recipe) -> Description:
     """Build the solver, if this worker has not yet."""
     worker = _worker_for(recipe)
     spaces = worker.solver.input_space, worker.solver.output_space
-    return Description(*spaces, worker.parts, worker.watch.news(look_again=True))
+    return Description(*spaces, worker.parts, worker.watch.news(look_again=True), worker.solver.system is not None)
 
 
 def call(recipe: Recipe, function: Callable[..., T], *blocks: Array) -> T:
@@ -246,8 +260,8 @@ def solve_batch(
     with _writing(journal) as record, worker.watch.watching():
         batch.observations += worker.watch.news()
         record((None, batch.observations))
-        for mu in batch.inputs:
-            outcome, news = worker.solve(mu, alarm), worker.watch.news()
+        for index, mu in zip(batch.indices.tolist(), batch.inputs, strict=True):
+            outcome, news = worker.solve(mu, alarm, batch.directions.pop(index, None)), worker.watch.news()
             batch.outcomes.append(outcome)
             batch.observations += news
             record((outcome, news))
@@ -256,7 +270,7 @@ def solve_batch(
         keep(batch)
         batch.inputs = batch.inputs[:0]
         for row in batch.solved:
-            batch.outcomes[row].result = None
+            batch.outcomes[row].result = batch.outcomes[row].tangents = None
     return batch
 
 

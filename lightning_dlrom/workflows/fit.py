@@ -65,14 +65,14 @@ def _advise(model: SurrogateModule, snapshots: Snapshots, run: Run) -> list[Sect
     """Write `advice.json` if n was "auto". The report shows the advice only if n follows it."""
     if not isinstance(model, DLROM) or "latent_dim" not in model.choices:
         return []
-    advice = model.advice or advise(snapshots, model.latent_tolerance or USUAL_TOLERANCE, "centered")
+    advice = model.advice or advise(snapshots.solved, model.latent_tolerance or USUAL_TOLERANCE, "centered")
     write_json(run.folder / "advice.json", asdict(advice))
     return advice_sections(advice)[:1] if model.advice else []
 
 
 def validation_errors(model: SurrogateModule, snapshots: Snapshots) -> Figures:
-    """A model's errors on the validation split, from before it learnt from that."""
-    return measure(snapshots, "val", {"rom": model.validated().approximations()["rom"]})["rom"]
+    """A model's errors on the true solves of the validation split, from before it learnt from those."""
+    return measure(snapshots.solved, "val", {"rom": model.validated().approximations()["rom"]})["rom"]
 
 
 def _inverse_results(operator: InvertibleSurrogate, snapshots: Snapshots, run: Run, steps: int) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def train(
         **trainer_options: In place of the run's.
 
     Returns:
-        The seconds taken, without those for the snapshots, and the steps.
+        The seconds taken, without those for the snapshots and their labels, and the steps.
     """
     if checkpoint is not None and checkpoint.exists():
         log.info("Resuming from %s", checkpoint)
@@ -116,10 +116,10 @@ def train(
         restore(model, start, "Delete it to train from the start.")
     with data.working():
         model.attach(data)
-        began = time.perf_counter()
+        began, taught_before = time.perf_counter(), data.teaching_seconds
         limits = Limits.of_options({**run.trainer_options, **trainer_options}) if run.is_main else NO_TRIALS
         model.build(data, run.trainer_options.get("precision"), limits)
-    seconds = time.perf_counter() - began
+    seconds = time.perf_counter() - began - (data.teaching_seconds - taught_before)
     trainer = run.trainer(model, checkpoint, **trainer_options)
     began = time.perf_counter()
     trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
@@ -136,9 +136,10 @@ def restore(model: SurrogateModule, path: Path, remedy: str) -> None:
 def counts(snapshots: Snapshots) -> dict[str, Any]:
     """What `metrics.json` says of a set."""
     failed = snapshots.origin.get("n_failed", 0)
-    sizes = {f"n_{split}": snapshots.count(split) for split in ("train", "val", "calibration", "test")}
+    sizes = {f"n_{split}": snapshots.solved.count(split) for split in ("train", "val", "calibration", "test")}
     return {
         **sizes,
+        "n_labels": len(snapshots.inputs.rows) - len(snapshots.solved.inputs.rows),
         "n_failed": failed,
         "failed_share": failed / (failed + sum(sizes.values())),
         "n_symmetries": len(snapshots.inputs.symmetries),
@@ -188,7 +189,8 @@ def conclude(
         "method": method,
         "latent_dim": surrogate.latent_dim,
         **counts(snapshots),
-        "seconds": {"generate": data.seconds, "train": seconds},
+        "seconds": {"generate": data.seconds, **data.teaching.get("seconds", {}), "train": seconds},
+        "n_tangents": data.teaching.get("n_tangents", 0),
         "n_solves": getattr(data, "n_solves", 0),
         "steps": steps,
         "errors": summary.errors,

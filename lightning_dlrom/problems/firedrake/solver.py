@@ -13,6 +13,7 @@ from lightning_dlrom.problems.firedrake.setting import Setting
 from lightning_dlrom.problems.firedrake.singular import NullSpace, SingularSystem
 from lightning_dlrom.problems.firedrake.statement import Equation, Evolution
 from lightning_dlrom.problems.firedrake.system import SMALL_STATE, FormSystem, generic
+from lightning_dlrom.problems.system import Tangents
 from lightning_dlrom.spaces import Array
 
 # A system that stays singular at inputs and states of all these sizes and signs is so by its form.
@@ -39,6 +40,10 @@ class FiredrakeSolver(Setting):
         with self._explaining_singularity(mu):
             # Every sample starts afresh, so that its solution does not depend on the one before.
             return self._system.sample(self._system.march(self._system.take_up(mu), self._system.solve_step))
+
+    def differentiated(self, mu: Array, directions: Array, known: Array | None = None) -> tuple[Array, Tangents]:
+        with self._explaining_singularity(mu):
+            return super().differentiated(mu, directions, known)
 
     @contextmanager
     def _explaining_singularity(self, mu: Array) -> Iterator[None]:

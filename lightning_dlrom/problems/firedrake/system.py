@@ -63,7 +63,7 @@ class FormSystem(System):
         self.is_affine = self.equations.is_affine
         self.has_one_matrix = self.is_affine and not self._jacobian_varies()
 
-        self._mu = self._state = generic(setting.input_space.size)
+        self._mu, self._state, self._step = generic(setting.input_space.size), values_of(u), 0
         setting.inputs.write(self._mu)
         set_values(self.equations.unknown, SMALL_STATE * generic(self.equations.space.dim()))
         self._method = self._chosen_method()
@@ -184,13 +184,13 @@ class FormSystem(System):
             self.factorise()
         return self._method.factor.solve_transposed(loads) if transposed else self._method.factor.solve(loads)
 
-    def changes(self, w: Array, directions: Array, state_changes: Array | None) -> tuple[Array, Array]:
+    def changes(self, w: Array, directions: Array, state_changes: Array) -> tuple[Array, Array]:
         setting, count = self._setting, directions.shape[1]
 
         def explicit(shift: Array) -> Array:
             """The boundary values and the mesh's points, which are formulas of the input and need no solve."""
-            setting.write(self._mu + directions @ shift, 0 if state_changes is None else self._step)
-            if state_changes is not None:
+            setting.write(self._mu + directions @ shift, self._step)
+            if self.steps is not None:
                 set_values(setting.u, self._state + state_changes @ shift)
             points = [] if setting.motion is None else [values_of(setting.motion.coordinates)]
             return np.concatenate([self.boundary_values(), *points])
@@ -201,7 +201,7 @@ class FormSystem(System):
         of_unknown = np.zeros((len(w), count))
         of_unknown[self.fixed] = on_boundary
         changes = [*setting.inputs.changes(directions), (self.equations.unknown, of_unknown)]
-        changes += [] if state_changes is None else [(setting.u, state_changes)]
+        changes += [] if self.steps is None else [(setting.u, state_changes)]
         changes += [] if setting.motion is None else [(setting.motion.coordinates, of_points)]
         set_values(self.equations.unknown, w)
         loads = self._partials.total(changes)

@@ -1,0 +1,198 @@
+"""A teacher's labels for a stored set: how they are made, kept, and joined to the true solves."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from lightning_dlrom.choices import Choice
+from lightning_dlrom.data.store import Store
+from lightning_dlrom.data.tangents import StoredTangents
+from lightning_dlrom.fields import draw
+from lightning_dlrom.fields.laws import normals
+from lightning_dlrom.problems.pool import SolverPool
+from lightning_dlrom.snapshots import Rows, Side, Snapshots
+from lightning_dlrom.spaces import Array, Indices
+from lightning_dlrom.storage import Format
+from lightning_dlrom.storage.hdf5 import read_tree, write_tree
+from lightning_dlrom.teachers.base import Draws, Evidence
+from lightning_dlrom.teachers.selection import TIMED, Judge, Kind, Trial, trials
+
+log = logging.getLogger(__name__)
+
+LESSON = Format("teacher's labels", 1)
+OPTION = "--data.teacher"
+
+# A teacher is sought only if its labels would outnumber the training solves so many times.
+OUTNUMBER = 4
+# Labels may take as many CPU seconds as the set's solves did, and at least so many. They hold at most so many values.
+LEAST_SECONDS, MOST_VALUES = 40.0, 2**27
+# A student must be expected to have at most this share of the unaided error, since few solves judge both.
+CLEAR_GAIN = 0.6
+# A teacher that beats the kernel so many times over beats the networks too, and they need no trial.
+BEYOND_NETWORKS = 10.0
+# Below this score a fit is at the limit of its single precision.
+EXACT = 1e-6
+# Labels are drawn apart from the snapshots, which have stream 0, in so many rounds. One in so many validates.
+STREAM, ROUNDS, VALIDATING = 1, 8, 20
+
+Unaided = Callable[[Snapshots, bool], float]
+"""The score that a fit reaches on a set: by its kernel alone, or with networks too."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What came of looking for a teacher.
+
+    Attributes:
+        choice: Which was taken, if any, and why.
+        figures: The number of tangents, and the seconds of each stage.
+        numbers: Those of the draws that have a label.
+        deviations: Each label less the mean of the training solves, in single precision.
+    """
+
+    choice: Choice
+    figures: dict[str, Any]
+    numbers: Indices = field(default_factory=lambda: np.empty(0, int))
+    deviations: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+    @staticmethod
+    def path(store: Store, snapshots: Snapshots, options: list[Any]) -> Path:
+        """Where the lesson for these splits and options is kept."""
+        splits = [store.indices[snapshots.inputs.splits[name]].tolist() for name in ("train", "val")]
+        name = hashlib.sha256(json.dumps([splits, options], sort_keys=True).encode()).hexdigest()[:16]
+        return store.folder / "labels" / f"{name}.h5"
+
+    def save(self, path: Path) -> None:
+        """Write it whole."""
+        write_tree(path, LESSON, {**vars(self), "choice": asdict(self.choice)})
+
+    @classmethod
+    def load(cls, path: Path) -> "Lesson":
+        """The inverse of `save`."""
+        tree = read_tree(path, LESSON, "Delete that file, and the labels will be made again.")
+        return cls(**{**tree, "choice": Choice(**tree["choice"])})
+
+    def joined_to(self, snapshots: Snapshots, sampler: Any, seed: int) -> Snapshots:
+        """The set with the labels as further rows of its training and validation splits."""
+        choices = {**snapshots.choices, "teacher": self.choice}
+        if not len(self.numbers):
+            return replace(snapshots, choices=choices)
+        rows = len(snapshots.inputs.rows) + np.arange(len(self.numbers))
+        validates, splits = self.numbers % VALIDATING == 0, dict(snapshots.inputs.splits)
+        splits["train"], splits["val"] = np.r_[splits["train"], rows[~validates]], np.r_[splits["val"], rows[validates]]
+        inputs = _Joined(snapshots.inputs, draw(sampler, seed, self.numbers, STREAM), 0.0)
+        outputs = _Joined(snapshots.outputs, self.deviations, snapshots.outputs.mean)
+        return replace(
+            snapshots,
+            inputs=replace(snapshots.inputs, rows=inputs, splits=splits),
+            outputs=replace(snapshots.outputs, rows=outputs, splits=splits),
+            origin=dict(snapshots.origin),
+            choices=choices,
+            derived={},
+            without_labels=snapshots,
+        )
+
+
+class _Joined(Rows):
+    """The rows of true solves, and then further ones plus an offset."""
+
+    def __init__(self, true: Side, more: Array, offset: Array | float) -> None:
+        self._true, self._more, self._offset = true, more, offset
+
+    def __len__(self) -> int:
+        return len(self._true.rows) + len(self._more)
+
+    def __getitem__(self, indices: Indices) -> Array:
+        count, rows = np.searchsorted(indices, len(self._true.rows)), np.empty((len(indices), self._more.shape[1]))
+        rows[:count] = self._true.take(indices[:count])
+        np.add(self._more[indices[count:] - len(self._true.rows)], self._offset, out=rows[count:])
+        return rows
+
+
+def could_help(n_train: int, n_labels: int, size: int) -> bool:
+    """Whether a set of so many training solves, of so many values each, is small enough to look for a teacher."""
+    return OUTNUMBER * n_train <= min(n_labels, MOST_VALUES // size)
+
+
+class School:
+    """Finds the best teacher for a stored set, and has it label.
+
+    Args:
+        snapshots: The true solves.
+        store: Where they are kept.
+        sampler: Their law.
+        pool: The solver.
+    """
+
+    def __init__(self, snapshots: Snapshots, store: Store, sampler: Any, pool: SolverPool) -> None:
+        self._snapshots, self._store, self._sampler, self._pool = snapshots, store, sampler, pool
+        self._seed: int = store.about["seed"]
+
+    def lesson(self, kind: Kind, n_labels: int, unaided: Unaided) -> Lesson:
+        """The labels of the best teacher of a kind. With "auto", none unless they should clearly help."""
+        began, stored = time.perf_counter(), self._stored_tangents()
+        evidence = self._evidence(stored)
+        spent = {"tangents": stored.seconds}
+        figures = {"n_tangents": sum(map(len, evidence.tangents.values())), "seconds": spent}
+
+        def without(why: str) -> Lesson:
+            spent["teacher"] = time.perf_counter() - began
+            return Lesson(Choice("none", why, OPTION), figures)
+
+        alone = unaided(self._snapshots, False)
+        if alone < EXACT and kind == "auto":
+            return without("the true solves alone leave no error to speak of")
+        most = min(n_labels, MOST_VALUES // self._pool.output_space.size)
+        seconds = max(LEAST_SECONDS, self._store.usual_seconds * len(self._snapshots.inputs.rows))
+        judge = Judge(evidence, self._draws(np.arange(TIMED * self._pool.count)), alone, most, seconds)
+        tried = [trial for trial in trials(judge, self._pool, kind) if np.isfinite(trial.error)]
+        if not tried:
+            return without(stored.failure or "no teacher applies to this problem and law")
+        best = min(tried, key=lambda trial: trial.expected)
+        if kind == "auto" and best.expected < CLEAR_GAIN * alone < BEYOND_NETWORKS * best.error:
+            alone = unaided(self._snapshots, True)
+        errors = ", ".join(f"{trial.teacher.name} {trial.error:.2g}" for trial in tried)
+        why = f"held-out errors as shares of the solutions' spread: {errors}, the true solves alone {alone:.2g}"
+        if kind == "auto" and not best.expected < CLEAR_GAIN * alone:
+            return without(f"none would clearly help; {why}")
+
+        chosen = time.perf_counter()
+        numbers, deviations = self._labels(best)
+        spent.update(teacher=chosen - began, labels=time.perf_counter() - chosen)
+        why = f"{len(numbers)} labels; {why}"
+        if best.seconds > self._store.usual_seconds:
+            why += "; a true solve costs less than a label, so more --data.n_snapshots would be quicker"
+        return Lesson(Choice(best.teacher.name, why, OPTION), figures, numbers, deviations)
+
+    def _stored_tangents(self) -> StoredTangents:
+        stored = StoredTangents(self._store, self._sampler, self._store.indices[self._snapshots.inputs.splits["train"]])
+        stored.complete(self._pool)
+        return stored
+
+    def _evidence(self, stored: StoredTangents) -> Evidence:
+        indices = self._store.indices[: len(self._snapshots.inputs.rows)]
+        by_row = {int(np.searchsorted(indices, index)): values for index, values in stored.read().items()}
+        return Evidence(self._snapshots, normals(self._sampler.dimension, self._seed, indices), stored.axes, by_row)
+
+    def _draws(self, numbers: Indices) -> Draws:
+        return Draws(
+            draw(self._sampler, self._seed, numbers, STREAM),
+            normals(self._sampler.dimension, self._seed, numbers, STREAM),
+        )
+
+    def _labels(self, trial: Trial) -> tuple[Indices, Array]:
+        deviations = np.empty((trial.count, self._pool.output_space.size), np.float32)
+        with tqdm(desc="Labelling", total=trial.count, unit="label") as bar:
+            for numbers in np.array_split(np.arange(trial.count), min(ROUNDS, trial.count)):
+                deviations[numbers] = trial.teacher.label(self._draws(numbers)).solutions - self._snapshots.outputs.mean
+                bar.update(len(numbers))
+        given = np.flatnonzero(np.isfinite(deviations).all(axis=1))
+        return given, deviations[given]
