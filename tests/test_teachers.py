@@ -146,7 +146,7 @@ def test_a_form_that_cannot_be_differentiated_trains_on_values():
     class Kinked(Darcy):
         def residual(self, u, v, mu):
             # The root's derivative is infinite at zero.
-            return super().residual(u, v, mu + fd.sqrt(fd.max_value(mu - 50, 0)))
+            return super().residual(u, v, mu + fd.sqrt(fd.Constant(0) * mu))
 
     data = ProblemDataModule(Kinked(4), 12, workers=InProcess(), n_labels=100, symmetries=False)
     data.teach(lambda *_: 0.1)
