@@ -71,7 +71,9 @@ def test_periodic_fields_reach_both_sides_of_the_seam(quadrilateral):
 
 
 def test_a_picture_of_a_periodic_field_shows_its_values():
-    space = space_of(fd.FunctionSpace(fd.PeriodicUnitSquareMesh(24, 24), "CG", 1))
+    mesh = fd.PeriodicUnitSquareMesh(24, 24)
+    mesh.coordinates.dat.data[:, 1] **= 2  # An even grid would be drawn without its cells.
+    space = space_of(fd.FunctionSpace(mesh, "CG", 1))
     axes = Figure().subplots()
     _Painter(space.field()).draw(axes, np.cos(2 * np.pi * space.coordinates[:, 0]))
     (image,) = axes.images

@@ -1,6 +1,8 @@
 """Covariance kernels."""
 
 from abc import ABC, abstractmethod
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -25,7 +27,8 @@ class Isotropic(Kernel):
         length: The correlation length.
         variance: The variance at each point.
         period: The length after which samples repeat: one for all axes, or one for each, with inf for an axis that
-            does not repeat. Such an axis is bent into a circle, and |x − y| is measured straight across it.
+            does not repeat. By default that of the mesh. An axis that repeats is bent into a circle, and |x − y| is
+            measured straight across it.
 
     >>> Exponential(period=2.0)(np.array([0.1]), np.array([2.1])).round(12)
     np.float64(1.0)
@@ -45,6 +48,14 @@ class Isotropic(Kernel):
     @abstractmethod
     def correlation(self, r: Array) -> Array:
         """ρ(r)."""
+
+    def repeating(self, periods: Array | None) -> Self:
+        """This kernel on a mesh with these periods, if any. A period of its own comes first."""
+        if periods is None or self.period is not None:
+            return self
+        kernel = copy(self)
+        kernel.period = periods.tolist()
+        return kernel
 
     def positions(self, points: Array) -> Array:
         """Where points lie once each axis that repeats is bent into a circle, which takes one more coordinate."""

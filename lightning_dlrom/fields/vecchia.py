@@ -11,11 +11,16 @@ from lightning_dlrom.spaces import Array, Indices
 NEIGHBOURS = 30
 
 
-def conditional_sampler(covariance: Callable[[Array, Array], Array], points: Array, mean: Array) -> ConditionalSampler:
-    """Visit the points in a fixed random order, and draw each given its nearest earlier ones."""
+def conditional_sampler(
+    covariance: Callable[[Array, Array], Array], points: Array, mean: Array, positions: Array | None = None
+) -> ConditionalSampler:
+    """Visit the points in a fixed random order, and draw each given its nearest earlier ones.
+
+    On a periodic domain, `positions` stand for the points in telling which are near.
+    """
     order = np.random.default_rng(0).permutation(len(points))
     points = points[order]
-    neighbours = _earlier_neighbours(points)
+    neighbours = _earlier_neighbours(points if positions is None else positions[order])
     weights, deviations = np.zeros(neighbours.shape), np.zeros(len(points))
     for block in np.array_split(np.arange(len(points)), len(points) // 2048 + 1):
         here, near, real = points[block], points[neighbours[block]], neighbours[block] >= 0

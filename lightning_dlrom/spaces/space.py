@@ -50,6 +50,7 @@ class Field:
         corners: The vertex positions of each cell, if the cells are simplices.
         degree: The polynomial degree in a cell; None if dofs are not point values.
         box_corners: In place of `corners`, if the cells are quadrilaterals or hexahedra.
+        periods: If the mesh is periodic, the length after which each axis repeats; inf for one that does not.
     """
 
     dofs: Indices
@@ -58,6 +59,7 @@ class Field:
     corners: Array | None = None
     degree: int | None = 1
     box_corners: Array | None = None
+    periods: Array | None = None
 
     @classmethod
     def scalar(
@@ -293,8 +295,9 @@ class Space:
         """Arrays and plain values from which `from_state` rebuilds the space."""
         fields = {name: {key: getattr(f, key) for key in Field.__dataclass_fields__} for name, f in self.fields.items()}
         for field in fields.values():
-            if field["box_corners"] is None:
-                del field["box_corners"]
+            for key in ("box_corners", "periods"):
+                if field[key] is None:
+                    del field[key]
         optional = {key: getattr(self, key) for key in _OPTIONAL if getattr(self, key) is not None}
         return {
             "gram": {"data": self.gram.data, "indices": self.gram.indices, "indptr": self.gram.indptr},

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_dlrom.problems.firedrake.nodes import least_positions
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array, Indices, sorted_order
 
@@ -58,7 +59,7 @@ def geometric_moments(function_space: Any) -> Moments:
         ours[alike] = theirs[alike][:, _counterparts(element, order)]
         inverses[alike] = _change_of_basis(element, order)
     middles, slots = _middles_and_slots(element)
-    nodes = _least(ours, middles @ corners, count)
+    nodes = least_positions(ours, middles @ corners, count)
     slot_of = np.empty(count)
     slot_of[ours] = slots
     order = np.argsort(slot_of, kind="stable")
@@ -78,15 +79,8 @@ def _ranked_corners(mesh: Any) -> tuple[Array, Indices]:
     broken = fd.VectorFunctionSpace(mesh, "DG", 1, variant="equispaced")
     corners = fd.Function(broken).interpolate(fd.SpatialCoordinate(mesh)).dat.data_ro[broken.cell_node_list]
     linear = fd.FunctionSpace(mesh, "CG", 1)
-    vertices = _least(linear.cell_node_list, corners, linear.node_count)
+    vertices = least_positions(linear.cell_node_list, corners, linear.node_count)
     return corners, np.argsort(sorted_order(vertices))[linear.cell_node_list]
-
-
-def _least(cells: Indices, positions: Array, count: int) -> Array:
-    """Each node's position, given one for each of its cells. They differ across a periodic seam."""
-    least = np.full((count, positions.shape[-1]), np.inf)
-    np.minimum.at(least, cells, positions)
-    return least
 
 
 def _entities(element: Any) -> dict[frozenset[int], list[int]]:

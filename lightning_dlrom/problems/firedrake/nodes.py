@@ -1,4 +1,4 @@
-"""Where the nodes and cells of a Firedrake function space lie, also on extruded meshes."""
+"""Where the nodes and cells of a Firedrake function space lie, also on extruded and periodic meshes."""
 
 from dataclasses import replace
 from itertools import product
@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from lightning_dlrom.problems.lazy import fd
 from lightning_dlrom.spaces import Array, Field, Indices, sorted_order
+from lightning_dlrom.spaces.domains import PRINTED
 
 # The families whose dofs are values at points, and the labels of our spaces.
 NODAL = {"Lagrange": "P", "Discontinuous Lagrange": "DG", "Q": "Q", "DQ": "DQ"}
@@ -23,8 +24,12 @@ def label_of(element: Any) -> str:
     return "*".join(f"{NODAL.get(each.family(), each.family())}{each.degree()}" for each in _factors(element))
 
 
-def sorted_nodes(function_space: Any) -> tuple[Field, Indices]:
-    """A scalar field with its nodes in the order of their coordinates, and Firedrake's node behind each."""
+def sorted_nodes(function_space: Any, settle_seam: bool) -> tuple[Field, Indices]:
+    """A scalar field with its nodes in the order of their coordinates, and Firedrake's node behind each.
+
+    A node on a periodic seam lies at both ends of its axis. With `settle_seam` it is put at the low end, so that the
+    nodes of a regular mesh are a grid. Without, it stays where Firedrake's numbering has put it.
+    """
     mesh, element = function_space.mesh(), function_space.ufl_element()
     cells, count, corners = _cell_nodes(function_space), function_space.node_count, _corners(mesh)
     # The middle of a node's cells breaks ties, and stands for the position of a dof that has none.
@@ -32,16 +37,17 @@ def sorted_nodes(function_space: Any) -> tuple[Field, Indices]:
     np.add.at(middles, cells, corners.mean(axis=1, keepdims=True))
     middles /= np.bincount(cells.ravel(), minlength=count)[:, None]
 
-    nodes, degree = middles, None
+    nodes, degree, periods = middles, None, _periods(mesh, corners) if settle_seam else None
     families = {each.family() for each in _factors(element)}
     if families <= {*NODAL, "Real"}:
         positions = fd.Function(fd.VectorFunctionSpace(mesh, _scalar(element))).interpolate(fd.SpatialCoordinate(mesh))
         nodes = positions.dat.data_ro.reshape(count, -1).copy()
         # A function that is constant along the layers has its nodes in one of them, so they span no cells.
         degree = None if "Real" in families else int(np.max(element.degree()))
+        nodes = nodes if periods is None else _at_low_ends(nodes, cells, corners, periods)
     order = sorted_order(np.hstack([nodes, middles]))
     field = Field.scalar(nodes[order], np.argsort(order)[cells], None, degree)
-    return _with_corners(field, corners, function_space), order
+    return _with_corners(replace(field, periods=periods), corners, function_space), order
 
 
 def _scalar(element: Any) -> Any:
@@ -70,6 +76,33 @@ def _corners(mesh: Any) -> Array:
     """The points that give each cell its shape."""
     points = mesh.coordinates.dat.data_ro.reshape(-1, mesh.geometric_dimension)
     return points[_cell_nodes(mesh.coordinates.function_space())]
+
+
+def _periods(mesh: Any, corners: Array) -> Array | None:
+    """The length after which each axis repeats, or inf; None unless opposite ends of the mesh are joined."""
+    linear = fd.FunctionSpace(mesh, "CG", 1)
+    vertices = _cell_nodes(linear)
+    if vertices.shape != corners.shape[:2] or linear.node_count == mesh.coordinates.function_space().node_count:
+        return None
+    extent = np.ptp(corners, axis=(0, 1))
+    jumps = corners - least_positions(vertices, corners, linear.node_count)[vertices]
+    is_joined, is_across = jumps <= PRINTED * extent, jumps > (1 - PRINTED) * extent
+    if is_joined.all() or not (is_joined | is_across).all():
+        return None
+    return np.where(is_across.any(axis=(0, 1)), extent, np.inf)
+
+
+def _at_low_ends(nodes: Array, cells: Indices, corners: Array, periods: Array) -> Array:
+    """Move each node that lies a whole period beyond the low side of one of its cells."""
+    low_sides = least_positions(cells, corners.min(axis=1, keepdims=True), len(nodes))
+    return np.where(nodes - low_sides > (1 - PRINTED) * periods, low_sides, nodes)
+
+
+def least_positions(cells: Indices, positions: Array, count: int) -> Array:
+    """Each node's position, given one for each of its cells. They differ across a periodic seam."""
+    least = np.full((count, positions.shape[-1]), np.inf)
+    np.minimum.at(least, cells, positions)
+    return least
 
 
 def _with_corners(field: Field, corners: Array, function_space: Any) -> Field:

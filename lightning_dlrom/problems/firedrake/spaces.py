@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.numbering import is_earlier, may_be_earlier
+from lightning_dlrom.numbering import has_earlier_seam, is_earlier, may_be_earlier
 from lightning_dlrom.problems.firedrake.moments import FAMILIES, geometric_moments
 from lightning_dlrom.problems.firedrake.nodes import label_of, sorted_nodes
 from lightning_dlrom.problems.lazy import fd
@@ -54,6 +54,7 @@ class Layout:
         function_space: Scalar, vector or mixed.
         norm: "L2", "H1" or "H10".
         orient: Give RT, BDM and Nédélec dofs signs that are independent of it too. Without, as up to release 0.2.
+        settle_seam: Put the nodes of a periodic seam at the low end of their axis. Without, as up to release 0.4.
 
     Attributes:
         space: The same space, as arrays.
@@ -62,10 +63,11 @@ class Layout:
         is_geometric: Whether a sample is the same however the mesh is numbered.
     """
 
-    def __init__(self, function_space: Any, norm: str = "L2", orient: bool = True) -> None:
+    def __init__(self, function_space: Any, norm: str = "L2", orient: bool = True, settle_seam: bool = True) -> None:
         self.function_space = function_space
         pieces = list(function_space) if len(function_space) > 1 else [function_space]
-        parts = [_describe(fd.FunctionSpace(piece.mesh(), piece.ufl_element()), norm, orient) for piece in pieces]
+        unmixed = [fd.FunctionSpace(piece.mesh(), piece.ufl_element()) for piece in pieces]
+        parts = [_describe(each, norm, orient, settle_seam) for each in unmixed]
         self.from_firedrake = sp.csr_array(sp.block_diag([part.from_firedrake for part in parts]))
         self.to_firedrake = sp.csr_array(sp.block_diag([part.to_firedrake for part in parts]))
         self.is_geometric = all(part.is_geometric for part in parts)
@@ -148,10 +150,13 @@ def as_scipy(matrix: Any) -> sp.csr_array:
 
 def _layout_of_samples(function_space: Any, stored: Space | None) -> Layout:
     """The layout that samples of a stored space have. Raises where it cannot be known."""
-    layout = Layout(function_space, orient=stored is None or not is_earlier(stored.element))
+    orient = stored is None or not is_earlier(stored.element)
+    settle_seam = stored is None or not any(has_earlier_seam(vars(field)) for field in stored.fields.values())
+    layout = Layout(function_space, orient=orient, settle_seam=settle_seam)
     if stored is None:
+        is_periodic = any(field.periods is not None for field in layout.space.fields.values())
         is_oriented = any(piece.ufl_element().family() in FAMILIES for piece in function_space)
-        if not layout.is_geometric or (is_oriented and may_be_earlier(layout.space.size)):
+        if not layout.is_geometric or ((is_oriented or is_periodic) and may_be_earlier(layout.space.size)):
             raise InputError(
                 f"The dofs of {layout.space.element} may follow Firedrake's numbering of the mesh. Pass the space "
                 "of the sample as the last argument, such as rom.output_space, so that this can be checked."
@@ -185,7 +190,7 @@ class _Part(NamedTuple):
     is_geometric: bool
 
 
-def _describe(function_space: Any, norm: str, orient: bool) -> _Part:
+def _describe(function_space: Any, norm: str, orient: bool, settle_seam: bool) -> _Part:
     element, count, block = function_space.ufl_element(), function_space.node_count, function_space.block_size
     family = element.family()
     if family == "Real":
@@ -196,7 +201,7 @@ def _describe(function_space: Any, norm: str, orient: bool) -> _Part:
         field, is_geometric = Field.scalar(nodes, cells, corners, None), True
         label = f"{FAMILIES[family]}{element.degree()}"
     else:
-        field, order = sorted_nodes(function_space)
+        field, order = sorted_nodes(function_space, settle_seam)
         reading = sp.eye_array(count, format="csr")[order]
         writing = sp.csr_array(reading.T)
         # Values keep their sign whichever way an edge points, but normal and tangential parts do not.
