@@ -5,18 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-import scipy.sparse as sp
-
 from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array, Indices
-from lightning_dlrom.spectra import Spectrum, pod_of_few
+from lightning_dlrom.spectra import Spectrum
+from lightning_dlrom.teachers.modes import modes_of_samples, modes_of_states
 
 # The floor of a relative error, as a share of the mean norm.
 FLOOR = 0.05
-# The most modes that a teacher works with, and the most states that they are found from.
-MOST_MODES, MOST_STATES = 512, 1536
 
 
 class Draws(NamedTuple):
@@ -80,32 +76,10 @@ class Evidence:
     @cached_property
     def basis(self) -> Spectrum:
         """The POD of the training solutions and their tangents, in a norm that weighs all fields equally."""
-        return self._pod(self.snapshots.outputs.space.size)
+        return modes_of_samples(self.snapshots.outputs, self.tangents)
 
     @cached_property
     def basis_of_states(self) -> Spectrum:
         """The same for the single states of trajectories."""
-        space = self.snapshots.outputs.space
-        return self.basis if space.times is None else self._pod(space.size // len(space.times))
-
-    def _pod(self, size: int) -> Spectrum:
-        outputs, train = self.snapshots.outputs, self.rows("train")
-        norms = sizes(outputs, outputs.take(train))
-        levels = np.maximum(norms, FLOOR * norms.mean() or 1.0)
-        count = (len(train) + sum(map(len, self.tangents.values()))) * outputs.space.size // size
-        blocks = []
-        for row, level in zip(train.tolist(), levels, strict=True):
-            samples = np.vstack([outputs.take(np.array([row])), *self.tangents.get(row, ())])
-            blocks.append(_mixed(samples.reshape(-1, size), MOST_STATES / count, seed=row) / level)
-        scaling = sp.diags_array(outputs.frame.weights[:size])
-        return pod_of_few(
-            np.vstack(blocks), sp.csr_array(scaling @ outputs.space.gram[:size, :size] @ scaling), MOST_MODES
-        )
-
-
-def _mixed(states: Array, share: float, seed: int) -> Array:
-    """A share of as many rows, with about the same second moments: random mixtures, in which the large ones survive."""
-    if share >= 1:
-        return states
-    count = int(np.ceil(share * len(states)))
-    return np.random.default_rng(seed).standard_normal((count, len(states))) @ states / np.sqrt(count)
+        outputs = self.snapshots.outputs
+        return self.basis if outputs.space.times is None else modes_of_states(outputs, self.tangents)

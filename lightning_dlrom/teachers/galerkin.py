@@ -8,6 +8,7 @@ from lightning_dlrom.assessment.scores import sizes
 from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.problems.projection import Projection, project
 from lightning_dlrom.teachers.base import Draws, Evidence, Labels, Teacher
+from lightning_dlrom.teachers.modes import copies
 from lightning_dlrom.teachers.regression import Regression
 
 # A label is dropped if it leaves this many times the median's share of its residual.
@@ -26,6 +27,7 @@ class Galerkin(Teacher):
     """
 
     def __init__(self, evidence: Evidence, pool: SolverPool, rank: int, is_galerkin: bool, guide: Regression) -> None:
+        rank += -rank % copies(pool.output_space)
         self._pool, self._rank, self._guide = pool, rank, guide
         self.name = f"{'Galerkin' if is_galerkin else 'Petrov-Galerkin'} projection on {rank} modes"
         inputs, outputs, train = evidence.snapshots.inputs, evidence.snapshots.outputs, evidence.rows("train")
@@ -35,7 +37,8 @@ class Galerkin(Teacher):
         self._projection = Projection(basis.modes[:, :rank].copy(), basis.gram, is_galerkin, typical)
 
     def label(self, draws: Draws) -> Labels:
-        guesses = self._guide.coefficients(draws)[:, : self._rank]
+        is_steady = self._pool.output_space.times is None
+        guesses = self._guide.coefficients(draws)[:, : self._rank] if is_steady else draws.inputs[:, :0]
         blocks = self._pool.apply(partial(project, self._projection), draws.inputs, guesses)
         solutions, residuals, seconds = map(np.concatenate, zip(*blocks, strict=True))
         solutions[residuals > SUSPECT * np.median(residuals)] = np.nan
