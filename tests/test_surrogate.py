@@ -229,7 +229,7 @@ def test_numpy_queries_agree_with_torch(kind, darcy):
         usual = np.arange(len(rows)) != 5
         np.testing.assert_allclose(found[usual], expected[usual], rtol=0, atol=2e-5 * np.ptp(rom(mu[:5], check=False)))
         assert [str(warning.message) for warning in seen[:1]] == [str(warning.message) for warning in seen[1:]]
-    assert isinstance(rom._queries[True, 8].run, Replay) == (kind in REPLAYED)
+    assert isinstance(rom._queries[True, 8, "network"].run, Replay) == (kind in REPLAYED)
 
 
 @pytest.mark.parametrize("kind", KINDS)

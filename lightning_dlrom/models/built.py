@@ -15,11 +15,13 @@ from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.preparation import EncodedSet, Prepared
 from lightning_dlrom.models.stored import StoredModule
+from lightning_dlrom.nn.networks import PhysicalNetworks, layers_of
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.storage.frozen import Options, freeze
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.surrogate.forward import frozen_derived
+from lightning_dlrom.surrogate.bottleneck import Bottleneck
+from lightning_dlrom.surrogate.derived import frozen_derived
 from lightning_dlrom.training.limits import NO_TRIALS, Limits, timer_of
 
 # The networks of all derived fields together train for at most this share of the time that the solution's took.
@@ -76,6 +78,11 @@ class BuiltModule(StoredModule, ABC):
     def has_own_forward(self) -> bool:
         """Whether a subclass has overridden `forward`."""
         return type(self).forward is not BuiltModule.forward
+
+    @property
+    def physical_networks(self) -> PhysicalNetworks | None:
+        """Ψ′, Ψ and φ in physical units, for a kind of model that has them."""
+        return None
 
     @property
     def latent_dim(self) -> int:
@@ -170,7 +177,11 @@ class BuiltModule(StoredModule, ABC):
         """What the surrogate is shown beside, besides POD."""
 
     def surrogate(self) -> Surrogate:
-        """The model on the CPU with its derived outputs, its error bounds and its check of inputs, ready to save."""
+        """The model on the CPU with its derived outputs, its error bounds and its check of inputs, ready to save.
+
+        Returns:
+            A copy, which further training leaves as it is.
+        """
         if self.calibration is None:
             self._own_snapshots()
         twin = self.copy_on_cpu()
@@ -182,7 +193,19 @@ class BuiltModule(StoredModule, ABC):
         calibration.check_reproduces(self.calibration, twin)
         if self.snapshots is not None and not calibration.has_learnt(self.calibration, self.snapshots):
             self.calibration = {**self.calibration, **self._learn_derived(self.snapshots, network, before or network)}
-        return calibration.surrogate(self.calibration, network, self.surrogate_class)
+        bottleneck = twin._bottleneck(network, self.calibration["info"]["probes"][:1])
+        return calibration.surrogate(self.calibration, network, kind, bottleneck)
+
+    def _bottleneck(self, network: nn.Module, example: Array) -> Bottleneck | str:
+        """Where the saved network narrows, or else why it does not."""
+        if (networks := self.physical_networks) is None:
+            return f"{self.method} is not an encoder and a decoder, so it has no bottleneck."
+        if list(map(type, layers_of(network))) != list(map(type, layers_of(networks.chain()))):
+            return (
+                f"its class {type(self).__name__} has its own `forward`, which need not be Ψ(φ(μ)). The model itself "
+                "has `latent`, `decode` and `encode`; load it from its checkpoint."
+            )
+        return Bottleneck.of(networks, example)
 
     def _learn_derived(self, snapshots: Snapshots, network: nn.Module, validated: nn.Module) -> dict[str, Any]:
         """Learn the derived outputs beside the finished network, and give their entries of the calibration."""

@@ -1,5 +1,6 @@
 """A model's calibration as plain data, so that a checkpoint gives a surrogate without the snapshots."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from lightning_dlrom.models.times import between_times
 from lightning_dlrom.snapshots import Snapshots, same_sketches
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate.bottleneck import Bottleneck
+from lightning_dlrom.surrogate.law import stored_law
 from lightning_dlrom.surrogate.saving import agree, answers, copied
 
 Calibration = dict[str, Any]
@@ -34,11 +37,28 @@ def renewed(
         found = answers(network, kept["info"]["probes"])
         # Without snapshots it must serve on another machine too, whose round-off differs.
         if np.array_equal(found, kept["answers"]) or (snapshots is None and agree(found, kept["answers"])):
-            return kept
+            return kept if "law" in kept or snapshots is None else {**kept, "law": law_of(snapshots)}
     if snapshots is None:
         raise InputError("The weights have changed since the fit. Call model.build(datamodule) to calibrate them anew.")
     made = with_bounds(network, snapshots, kind, validated, **info)
-    return {**made.trust(), "mean": snapshots.outputs.mean, "answers": answers(network, made.info["probes"])}
+    found = answers(network, made.info["probes"])
+    return {**made.trust(), "law": law_of(snapshots), "mean": snapshots.outputs.mean, "answers": found}
+
+
+def law_of(snapshots: Snapshots) -> dict[str, Any] | str:
+    """The law of a set's inputs as a surrogate keeps it, or else why it cannot."""
+    if snapshots.sampler is None:
+        return (
+            "its snapshots came from files or arrays, which do not say how their inputs were drawn. Draw inputs as you "
+            "did for those, for example with a law of lightning_dlrom.fields."
+        )
+    with suppress(InputError):
+        if (sampler := snapshots.sampler()) is not None:
+            return stored_law(sampler)
+    return (
+        "the problem's law has layers of your own, and a file holds no code. "
+        "`problem.joint_law().sampler(rom.input_space)` gives its map of standard normal numbers."
+    )
 
 
 def with_bounds(
@@ -65,9 +85,11 @@ def check_reproduces(calibration: Calibration, model: nn.Module) -> None:
         )
 
 
-def surrogate(calibration: Calibration, network: nn.Module, kind: type[Surrogate]) -> Surrogate:
+def surrogate(
+    calibration: Calibration, network: nn.Module, kind: type[Surrogate], bottleneck: Bottleneck | str
+) -> Surrogate:
     """The surrogate of a network that this calibration is of."""
-    return kind.around(network, copied(calibration))
+    return kind.around(network, copied(calibration), bottleneck)
 
 
 def spaces(calibration: Calibration) -> list[Space]:

@@ -23,6 +23,7 @@ from lightning_dlrom.models.trials import has_time, train_briefly
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import POINTS, Space
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate.bottleneck import Bottleneck
 from lightning_dlrom.training.limits import NO_TRIALS, Limits
 
 # A number is read off the predicted solution only if that leaves at most this share of the direct kernel's error.
@@ -37,13 +38,13 @@ class _Candidate(NamedTuple):
         name: What the record of choices calls it.
         network: The map.
         validated: The same from before it learnt from the validation split.
-        latent_dim: Its n.
+        bottleneck: Where it narrows.
     """
 
     name: str
     network: nn.Module
     validated: nn.Module
-    latent_dim: int
+    bottleneck: Bottleneck
 
 
 def learn_derived(
@@ -118,7 +119,8 @@ def _fitted(pairs: Snapshots, architecture: Compressed, dtype: torch.dtype, limi
         with torch.no_grad():
             model.eval().closed_form_steps()
     networks = model.network().eval(), model.validated().network().eval()
-    return _Candidate(model.choices["answered_by"].value, *networks, model.latent_dim)
+    bottleneck = Bottleneck.of(model.physical_networks, pairs.inputs.take(pairs.inputs.splits["train"][:1]))
+    return _Candidate(model.choices["answered_by"].value, *networks, bottleneck)
 
 
 def _is_promising(choices: Choices) -> bool:
@@ -140,16 +142,17 @@ def _through_solution(
     # A prediction may dip below zero where no solution does.
     head = _fitted(pairs, Compressed(logarithm=False), dtype, NO_TRIALS)
     networks = nn.Sequential(solution, head.network), nn.Sequential(validated, head.validated)
-    return _Candidate("kernel on the predicted solution", *networks, head.latent_dim)
+    return _Candidate("kernel on the predicted solution", *networks, head.bottleneck)
 
 
 def _surrogate(best: _Candidate, pairs: Snapshots, solutions: Side) -> Surrogate:
     """The candidate with its bound, and with a few of the values that it learnt, by which an edit is noticed."""
-    made = with_bounds(best.network, pairs, Surrogate, best.validated, method=best.name, latent_dim=best.latent_dim)
+    n = best.bottleneck.size
+    made = with_bounds(best.network, pairs, Surrogate, best.validated, method=best.name, latent_dim=n)
     rows, info = pairs.inputs.splits["train"][: len(made.info["probes"])], made.info
     info["witness"] = {"solutions": solutions.take(rows), "values": pairs.outputs.take(rows)}
     info["origin"] = {key: value for key, value in pairs.origin.items() if key not in ("witness", "claims")}
     if _is_number(pairs.outputs.space):
         # Values of shape (N, 1) would broadcast against their bounds of shape (N,).
         info["spaces"][1]["shape"] = [] if pairs.outputs.space.times is None else [pairs.outputs.space.size]
-    return Surrogate(made.network, made.guard, info, made.error_scale)
+    return made.with_parts(info=info, bottleneck=best.bottleneck)

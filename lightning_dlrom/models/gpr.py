@@ -7,14 +7,17 @@ from torch import Tensor, nn
 
 from lightning_dlrom.assessment.errors import Figures, measure, on_arrays
 from lightning_dlrom.assessment.trust import calibrated
+from lightning_dlrom.models.calibration import law_of
 from lightning_dlrom.models.features import applied
 from lightning_dlrom.models.kernel_fit import LIKELY, CrossValidation, KernelFit, Transforms, level_chart, likeliest
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.transforms import with_rivals
 from lightning_dlrom.nn.dense import InverseChart
+from lightning_dlrom.nn.networks import PhysicalNetworks
 from lightning_dlrom.reduction import Basis, is_best_centred
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.surrogate import Surrogate
+from lightning_dlrom.surrogate.bottleneck import Bottleneck
 
 # Modes stop at the round-off of their POD, or where more would take minutes.
 TOLERANCE, OUTPUT_MODES = 1e-7, 512
@@ -35,7 +38,11 @@ class PODGPR:
     max_centres: int = 5000
 
     def fit(self, snapshots: Snapshots) -> tuple[Surrogate, Figures]:
-        """The surrogate, and its validation errors from before the validation split joined its centres."""
+        """Fit the kernel to a set, such as `datamodule.load()` gives.
+
+        Returns:
+            The surrogate, and its validation errors from before the validation split joined its centres.
+        """
         inputs, outputs, tuned = snapshots.inputs, snapshots.outputs, self._tuned(snapshots)
         size = (self.latent_dim, 0.0) if self.latent_dim else (OUTPUT_MODES, TOLERANCE)
         basis = Basis.fit(outputs, *size, centred=is_best_centred(outputs, tuned.amplitude))
@@ -44,17 +51,22 @@ class PODGPR:
         x, y = (applied(layer, side, "train", augmented=True)[kept] for layer, side in layers)
         chart = level_chart(y, tuned.amplitude)
 
-        def regressing(x: Tensor, y: Tensor) -> nn.Module:
-            regression = tuned.regression(x, y, chart(y))
-            return nn.Sequential(tuned.to_features, regression, InverseChart(chart), basis.synthesis(torch.float64))
+        encoder = nn.Sequential(basis.analysis(torch.float64), chart)
+        decoder = nn.Sequential(InverseChart(chart), basis.synthesis(torch.float64))
 
-        network = regressing(x, y)
-        apply = on_arrays(network)
+        def regressing(x: Tensor, y: Tensor) -> PhysicalNetworks:
+            phi = nn.Sequential(tuned.to_features, tuned.regression(x, y, chart(y)))
+            return PhysicalNetworks(phi, encoder, decoder, basis.rank)
+
+        networks = regressing(x, y)
+        apply = on_arrays(networks.chain())
         validation = measure(snapshots, "val", {"rom": lambda mu, u: apply(mu)})["rom"]
         if len(x) < self.max_centres:
             x_val, y_val = (applied(layer, side, "val") for layer, side in layers)
-            network = regressing(torch.cat([x, x_val]), torch.cat([y, y_val]))
-        return calibrated(network, snapshots, method="POD-GPR", latent_dim=self.latent_dim or basis.rank), validation
+            networks = regressing(torch.cat([x, x_val]), torch.cat([y, y_val]))
+        made = calibrated(networks.chain(), snapshots, method="POD-GPR", latent_dim=basis.rank)
+        bottleneck = Bottleneck.of(networks, inputs.take(inputs.splits["train"][:1]))
+        return made.with_parts(bottleneck=bottleneck, law=law_of(snapshots)), validation
 
     def _tuned(self, snapshots: Snapshots) -> KernelFit:
         options = with_rivals(Transforms(snapshots.inputs.unskewed, amplitude=False), snapshots)

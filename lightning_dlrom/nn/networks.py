@@ -140,6 +140,19 @@ class NetworksAtSomeDofs(NetworksWithoutAutoencoder):
         return self.squared_norm(self.reduced_map(x, dofs) - y[:, dofs]) * (y.shape[1] / self.DOFS)
 
 
+class Cast(nn.Module):
+    """Gives a batch a dtype, which follows the networks' when that is changed."""
+
+    like: Tensor
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("like", torch.zeros((), dtype=dtype))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return batch.to(self.like.dtype)
+
+
 class PhysicalNetworks(nn.Module):
     """Ψ′, Ψ and φ with their fixed maps, so that they take and give flat fields in physical units.
 
@@ -158,7 +171,10 @@ class PhysicalNetworks(nn.Module):
     def of(cls, networks: Networks, codec: Codec) -> "PhysicalNetworks":
         """From networks that work between a codec's maps."""
         phi, decoder = in_turn(codec.from_input, networks.phi), in_turn(networks.decoder, codec.to_solution)
-        return cls(phi, in_turn(codec.from_solution, networks.encoder), decoder, networks.latent_dim)
+        # Coefficients are formed in float64, whatever the networks work in.
+        own = [x for x in (*networks.encoder.parameters(), *networks.encoder.buffers()) if x.is_floating_point()]
+        encoder = in_turn(codec.from_solution, *[Cast(x.dtype) for x in own[:1]], networks.encoder)
+        return cls(phi, encoder, decoder, networks.latent_dim)
 
     def chain(self) -> nn.Sequential:
         """Ψ∘φ."""
@@ -168,6 +184,12 @@ class PhysicalNetworks(nn.Module):
 def in_turn(*layers: nn.Module) -> nn.Sequential:
     """The layers as one flat sequence, which is quicker to query than a nested one."""
     return nn.Sequential(*(part for layer in layers for part in (layer if type(layer) is nn.Sequential else [layer])))
+
+
+def layers_of(network: Any) -> list[Any]:
+    """The layers that a network applies in turn, however its sequences are nested; or else itself alone."""
+    is_sequence = getattr(type(network), "forward", None) is nn.Sequential.forward
+    return [layer for part in network for layer in layers_of(part)] if is_sequence and len(network) else [network]
 
 
 class Narrowed(nn.Module):

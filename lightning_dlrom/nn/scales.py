@@ -82,7 +82,7 @@ class ClueReader(Float64Module):
         squared_distances = z.square().sum(dim=1, keepdim=True) + torch.addmm(self.levels, z, self.slopes)
         explained = (multiquadric(squared_distances) @ self.whitening).square().sum(dim=1)
         remoteness = ((1 - explained).clamp_min(0) + NUGGET).log() / 2
-        squares = [value.square() @ self.masses, (value - self.mean).square_() @ self.masses, x.square() @ self.bands]
+        squares = [value.square() @ self.masses, (value - self.mean).square() @ self.masses, x.square() @ self.bands]
         sizes = torch.cat(squares, dim=1).sqrt()[:, self.of_bounds]
         return Clues(remoteness, multiquadric(squared_distances, LOCAL_LENGTH), sizes)
 

@@ -48,7 +48,8 @@ class MeshInformed(nn.Module):
 
     def forward(self, batch: Tensor) -> Tensor:
         columns = batch.flatten(1).T.to(self.weight.dtype).contiguous()
-        if torch.compiler.is_exporting():  # ONNX has no embedding bag, so sum along rows padded to one length.
+        # ONNX and the transforms of torch.func have no embedding bag, so sum along rows padded to one length.
+        if torch.compiler.is_exporting() or torch.func.debug_unwrap(columns) is not columns:
             return self._padded(columns)
         sums = functional.embedding_bag(
             self.columns, columns, self.pointers[:-1], mode="sum", per_sample_weights=self.weight
@@ -56,7 +57,7 @@ class MeshInformed(nn.Module):
         return sums.T + self.bias
 
     def _padded(self, columns: Tensor) -> Tensor:
-        places = self.pointers[:-1, None] + torch.arange(self.longest)
+        places = self.pointers[:-1, None] + torch.arange(self.longest, device=self.pointers.device)
         real = places < self.pointers[1:, None]
         places = places * real
         return ((self.weight[places] * real)[:, None] @ columns[self.columns[places]])[:, 0].T + self.bias

@@ -50,6 +50,7 @@ LAYERS = {
     "Smoothing": "local:_Smoothing",
     "Beside": "local:Beside",
     "DenseAndLocal": "local:DenseAndLocal",
+    "Cast": "networks:Cast",
     "Codec": "networks:Codec",
     "Networks": "networks:Networks",
     "NetworksThroughEncoder": "networks:NetworksThroughEncoder",

@@ -13,8 +13,9 @@ from lightning_dlrom.nn.scales import SizeScale
 from lightning_dlrom.numbering import note_opened
 from lightning_dlrom.storage import Format, map_leaves, reading
 from lightning_dlrom.storage.frozen import freeze, thaw
+from lightning_dlrom.surrogate.bottleneck import thawed_bottleneck
 from lightning_dlrom.surrogate.bounds import Calibration
-from lightning_dlrom.surrogate.forward import FORMAT, Surrogate
+from lightning_dlrom.surrogate.forward import EARLIER, FORMAT, Surrogate
 from lightning_dlrom.surrogate.invertible import InvertibleSurrogate
 from lightning_dlrom.surrogate.saving import agree, answers
 
@@ -25,6 +26,9 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] 
     Args:
         path: A `surrogate.pt`.
         classes: Your own network classes, if the surrogate holds any.
+
+    Returns:
+        The surrogate, on the CPU. That of an invertible operator is an `InvertibleSurrogate`.
     """
     content = load_tensors(Path(path), FORMAT, "Give the surrogate.pt of a finished fit.")
     classes = list(classes) if isinstance(classes, Iterable) else [classes]
@@ -37,7 +41,8 @@ def load(path: str | Path, classes: Iterable[type[nn.Module]] | type[nn.Module] 
         note_opened(space)
     for derived in content.get("derived", {}).values():
         derived.update({key: map_leaves(derived[key], Tensor, Tensor.numpy) for key in ("info", "space")})
-    surrogate = kind.around(thaw(content["network"], classes), content, classes)
+    bottleneck = thawed_bottleneck(content.get("bottleneck", EARLIER), classes)
+    surrogate = kind.around(thaw(content["network"], classes), content, bottleneck, classes)
     if classes and "check" in content:
         inputs, expected = (content["check"][key].numpy() for key in ("inputs", "answers"))
         if not agree(answers(surrogate.network, inputs), expected):

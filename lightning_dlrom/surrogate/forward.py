@@ -5,25 +5,35 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_dlrom.errors import InputError, TrainingError
-from lightning_dlrom.storage import Format, map_leaves
+from lightning_dlrom.errors import InputError
+from lightning_dlrom.storage import Format
 from lightning_dlrom.storage.frozen import freeze, thaw
+from lightning_dlrom.surrogate import jacobian
+from lightning_dlrom.surrogate.bottleneck import Bottleneck, frozen_bottleneck, thawed_bottleneck
 from lightning_dlrom.surrogate.bounds import DEFAULT_LEVEL, Calibration, Prediction, cases_needed
-from lightning_dlrom.surrogate.names import order_of, training_names
+from lightning_dlrom.surrogate.derived import DerivedByName, frozen_derived
+from lightning_dlrom.surrogate.law import InputLaw
+from lightning_dlrom.surrogate.names import training_names
 from lightning_dlrom.surrogate.queries import Queries, Scales
-from lightning_dlrom.surrogate.saving import agree, answers, save_tensors
+from lightning_dlrom.surrogate.samples import Samples, vectors
+from lightning_dlrom.surrogate.saving import save_checked
 from lightning_dlrom.surrogate.times import Interpolation
 
 if TYPE_CHECKING:
     from lightning_dlrom.spaces import Space
 
 FORMAT = Format("surrogate", 3)
+Part = Literal["network", "phi", "decoder", "encoder"]
+
+# Why a surrogate may lack a bottleneck or a law.
+NOT_GIVEN = "it was put together without that."
+EARLIER = "an earlier release saved it, and did not store that. Fit again, which solves no cached snapshot again."
 
 
 class TrustWarning(UserWarning):
@@ -35,7 +45,7 @@ class Surrogate(nn.Module):
 
     NumPy in gives NumPy out, and a tensor gives a differentiable tensor. Several named inputs may be
     given as a dict or a data frame. Points that were masked in training are ignored in an input, and NaN in a
-    solution. `to`, `double` and `cuda` move all of it.
+    solution. `to`, `double` and `cuda` move all of it. Below, "batch" stands for any leading axes, or none.
 
     Args:
         network: Maps a batch of flat inputs to flat outputs.
@@ -43,6 +53,8 @@ class Surrogate(nn.Module):
         info: Plain values and arrays: "method", "latent_dim", "spaces", "origin" and "calibration".
         error_scale: Maps flat inputs and their predictions to what each bound is a multiple of; None if there is none.
         derived: The surrogates of derived outputs, by name.
+        bottleneck: What `latent`, `decode` and `encode` need; or a text that says why there is none.
+        law: The stored law of the inputs; or such a text.
     """
 
     kind: ClassVar[str] = "forward"
@@ -54,10 +66,14 @@ class Surrogate(nn.Module):
         info: dict[str, Any],
         error_scale: nn.Module | None = None,
         derived: Mapping[str, "Surrogate"] | None = None,
+        bottleneck: Bottleneck | str = NOT_GIVEN,
+        law: dict[str, Any] | str = NOT_GIVEN,
     ) -> None:
         super().__init__()
         self.network, self.guard, self.info, self.error_scale = network, guard, info, error_scale
-        self._shapes = tuple(tuple(space["shape"]) for space in info["spaces"])
+        self.bottleneck, self.stored_law = bottleneck, law
+        self._inputs = Samples(info["spaces"][0], "input", training_names(info))
+        self._outputs = Samples(info["spaces"][1], "solution")
         self._queries: dict[Hashable, Callable[..., Any]] = {}
         # A ModuleDict would refuse names such as "values" or "u.x".
         self._derived_names, self._derived = list(derived or {}), nn.ModuleList((derived or {}).values())
@@ -66,7 +82,7 @@ class Surrogate(nn.Module):
     @property
     def derived(self) -> Mapping[str, "Surrogate"]:
         """The `Surrogate` of each derived output by name, with a bound of its own."""
-        return _Derived(zip(self._derived_names, self._derived, strict=True))
+        return DerivedByName(zip(self._derived_names, self._derived, strict=True))
 
     @property
     def latent_dim(self) -> int:
@@ -78,21 +94,106 @@ class Surrogate(nn.Module):
         """The held-out scores behind the bounds."""
         return Calibration(**self.info["calibration"])
 
-    # The spaces need SciPy, which a plain query should not have to import.
-    @cached_property
+    @property
     def input_space(self) -> "Space":
-        """The space of inputs."""
-        return _space(self.info["spaces"][0])
+        """The space of inputs. Its `shape` is that of one input."""
+        return self._inputs.space
+
+    @property
+    def output_space(self) -> "Space":
+        """The space of solutions. Its `shape` is that of one solution."""
+        return self._outputs.space
 
     @cached_property
-    def output_space(self) -> "Space":
-        """The space of solutions."""
-        return _space(self.info["spaces"][1])
+    def law(self) -> InputLaw:
+        """The law of the training inputs, to draw new ones from. If it is not known, the error says why."""
+        if isinstance(self.stored_law, str):
+            raise InputError(f"This surrogate has no law of its inputs: {self.stored_law}")
+        return InputLaw(self.stored_law, self._inputs)
 
     def forward(self, mu: Any, check: bool = True) -> Any:
-        """The predicted solution. Unless `check` is False, an input unlike the training inputs warns."""
-        rows, leading = self._flat(mu, 0)
-        return self._as_given(self._checked_answers(rows, check, stacklevel=5), leading)
+        """The predicted solution, which `rom(mu)` gives.
+
+        Args:
+            mu: Inputs of shape (*batch, *input shape), or a dict of them by name.
+            check: Warn if an input is unlike the training inputs.
+
+        Returns:
+            Solutions of shape (*batch, *output shape).
+        """
+        rows, leading = self._inputs.flat(mu)
+        value, *flags = self._answers(rows, check)
+        _warn_of(flags, stacklevel=5)
+        return self._outputs.shaped(value, leading)
+
+    def latent(self, mu: Any, check: bool = True) -> Any:
+        """φ(μ): the n numbers from which the solution is made. `rom.decode(rom.latent(mu))` is `rom(mu)`.
+
+        Args:
+            mu: As for a plain call.
+            check: Likewise.
+
+        Returns:
+            Latent numbers of shape (*batch, n).
+        """
+        rows, leading = self._inputs.flat(mu)
+        code, *flags = self._answers(rows, check, "phi")
+        _warn_of(flags)
+        return code.reshape(*leading, code.shape[1])
+
+    def decode(self, z: Any) -> Any:
+        """Ψ(z): the solution that some latent numbers stand for.
+
+        Args:
+            z: Of shape (*batch, n).
+
+        Returns:
+            Solutions of shape (*batch, *output shape).
+        """
+        rows, leading = vectors(z, self._cut().size, "latent numbers")
+        return self._outputs.shaped(self._answers(rows, False, "decoder")[0], leading)
+
+    def encode(self, u: Any) -> Any:
+        """Ψ′(u): the latent numbers of a solution. `rom.decode(rom.encode(u))` shows what n numbers keep of it.
+
+        Args:
+            u: Solutions of shape (*batch, *output shape), or a dict of their fields by name.
+
+        Returns:
+            Latent numbers of shape (*batch, n).
+        """
+        rows, leading = self._outputs.flat(u)
+        [code] = self._answers(rows, False, "encoder")
+        return code.reshape(*leading, code.shape[1])
+
+    def jacobian(self, mu: Any, directions: Any = None, check: bool = True) -> Any:
+        """∂u/∂μ of the prediction, by automatic differentiation. The error bound does not cover it.
+
+        Args:
+            mu: As for a plain call.
+            directions: Changes v of the input, of shape (*K, *input shape). The result is then (∂u/∂μ) v for each,
+                which costs a few predictions each, however large the fields are.
+            check: As for a plain call.
+
+        Returns:
+            Derivatives of shape (*batch, *output shape, *input shape); with directions, (*batch, *output shape, *K).
+        """
+        (rows, leading), size = self._inputs.flat(mu), self._outputs.size
+        x = torch.as_tensor(rows).to(next(self.buffers()).device)
+        _warn_of([self.guard(x.detach())] if check else [])
+
+        def predicted(x: Tensor) -> Tensor:
+            return self._answers(self._inputs.filled(x), False)[0]
+
+        if directions is None:
+            slopes, axes = jacobian.whole(predicted, x, size), self._inputs.shape
+        else:
+            changes, axes = self._inputs.flat(directions)
+            slopes = jacobian.along(predicted, x, torch.as_tensor(changes), size)
+        if self._outputs.masked is not None:
+            slopes[:, self._outputs.masked] = math.nan
+        slopes = slopes.reshape(leading + self._outputs.shape + axes)
+        return slopes if isinstance(rows, Tensor) or isinstance(directions, Tensor) else slopes.numpy(force=True)[()]
 
     def at(self, mu: Any, t: Any, check: bool = True) -> Any:
         """The predicted state at any time within the range of the saved ones, by a spline through the saved states.
@@ -105,8 +206,9 @@ class Surrogate(nn.Module):
         Returns:
             States with the axes of the batch, then those of `t`, then those of one state.
         """
-        interpolation, (rows, leading) = self._interpolation, self._flat(mu, 0)
-        value = self._checked_answers(rows, check, stacklevel=3)
+        interpolation, (rows, leading) = self._interpolation, self._inputs.flat(mu)
+        value, *flags = self._answers(rows, check)
+        _warn_of(flags)
         t = t if isinstance(t, Tensor) else np.array(t, np.float64)
         if isinstance(value, Tensor) or isinstance(t, Tensor):
             device = value.device if isinstance(value, Tensor) else t.device
@@ -117,42 +219,26 @@ class Surrogate(nn.Module):
     def _interpolation(self) -> Interpolation:
         return Interpolation(self.info["spaces"][1], (self.info.get("between_times") or {}).get("degree"))
 
-    def _checked_answers(self, rows: Any, check: bool, stacklevel: int) -> Any:
-        value, *flags = self._answers(rows, check)
-        if check and (flagged := flags[0].tolist().count(True)):
-            warnings.warn(
-                f"{flagged} of {len(rows)} inputs are unlike the training inputs, so their predictions may be far "
-                "off. `predict(mu).flagged` says which; train on such inputs to cover them.",
-                TrustWarning,
-                stacklevel=stacklevel,
-            )
-        return value
+    def _cut(self) -> Bottleneck:
+        if isinstance(self.bottleneck, str):
+            raise InputError(f"This surrogate gives no latent numbers: {self.bottleneck}")
+        return self.bottleneck
 
-    def _as_given(self, rows: Any, leading: tuple[int, ...], side: int = 1) -> Any:
-        """The inverse of `_flat`: samples in their shape, and NaN at masked points. An array is changed in place."""
-        if (masked := self.info["spaces"][side].get("masked")) is not None:
-            rows = rows.clone() if isinstance(rows, Tensor) else rows
-            rows[:, masked] = math.nan
-        shape = leading + self._shapes[side]
-        return rows.reshape(shape) if shape else rows[0, 0]
+    def _part(self, name: Part) -> nn.Module:
+        if name == "network":
+            return self.network
+        if name == "encoder":
+            return self._cut().flat_encoder()
+        return self._cut().phi(self.network) if name == "phi" else self._cut().decoder(self.network)
 
-    def _filled(self, rows: Any, side: int) -> Any:
-        """Flat inputs or solutions as the network knows them: each masked point has the value of its stand-in."""
-        space = self.info["spaces"][side]
-        if "masked" in space:
-            rows = rows.clone() if isinstance(rows, Tensor) else rows.copy()
-            rows[:, space["masked"]] = rows[:, space["stand_ins"]]
-        return rows
-
-    def _answers(self, rows: Any, check: bool) -> tuple[Any, ...]:
-        """Flat predictions of the rows' kind; if checked, also whether each row is flagged."""
+    def _answers(self, rows: Any, check: bool, part: Part = "network") -> tuple[Any, ...]:
+        """What a part gives for flat rows, of their kind; if checked, also whether each row is flagged."""
         if isinstance(rows, Tensor):
-            value = self.network(rows)
-            return value.to(torch.promote_types(value.dtype, rows.dtype)), *(
-                [self.guard(rows.detach())] if check else []
-            )
-        if (key := (check, rows.itemsize)) not in self._queries:
-            self._queries[key] = Queries(self.network, self.guard if check else None, rows, math.prod(self._shapes[1]))
+            value = self._part(part)(rows)
+            flags = [self.guard(rows.detach())] if check else []
+            return value.to(torch.promote_types(value.dtype, rows.dtype)), *flags
+        if (key := (check, rows.itemsize, part)) not in self._queries:
+            self._queries[key] = Queries(self._part(part), self.guard if check else None, rows, self._outputs.size)
         return self._queries[key](rows)
 
     # Replays point at the weights' memory, so whatever moves or copies the weights drops them.
@@ -161,25 +247,29 @@ class Surrogate(nn.Module):
         return super()._apply(fn, recurse)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_queries": {}}
+        state = {**super().__getstate__(), "_queries": {}}
+        state.pop("law", None)  # It is made again from its smaller stored form.
+        return state
 
     def predict(self, mu: Any, level: float = DEFAULT_LEVEL) -> Prediction:
         """The prediction, conformal bounds on its error, and a flag.
 
         Args:
-            mu: One sample or a batch.
+            mu: As for a plain call.
             level: The probability with which each bound holds, for inputs from the training law.
 
         Returns:
-            `value, bound, flagged`, with a bound for each field in its attribute `field_bounds`.
+            `value, bound, flagged`, of shapes (*batch, *output shape), batch and batch; and a bound for each field
+            in its attribute `field_bounds`.
         """
-        rows, leading = self._flat(mu, 0)
+        rows, leading = self._inputs.flat(mu)
         quantiles = self._quantiles(level)
         value, flagged = self._answers(rows, True)
         bounds = self._bounds(rows, value, quantiles)
-        bounds[flagged] = math.inf
+        where: Any = torch.where if isinstance(bounds, Tensor) else np.where
+        bounds = where(flagged[:, None], math.inf, bounds)
         whole, *parts = (bound.reshape(leading)[()] for bound in bounds.T)
-        prediction = Prediction(self._as_given(value, leading), whole, flagged.reshape(leading)[()])
+        prediction = Prediction(self._outputs.shaped(value, leading), whole, flagged.reshape(leading)[()])
         # With no bounds of their own, fields take that of the whole output, whose error is no smaller than theirs.
         names = self.info["spaces"][1]["fields"]
         prediction.field_bounds = dict(zip(names, parts or [whole] * len(names), strict=True))
@@ -221,170 +311,68 @@ class Surrogate(nn.Module):
         """This surrogate, taking inputs from and giving outputs on other meshes of the same domain.
 
         The bound does not cover interpolation, so the result has none. Derived outputs stay on their own meshes.
-        """
-        from lightning_dlrom.nn.sparse import SparseMap
-        from lightning_dlrom.spaces.evaluation import transfer
 
-        device = next(self.buffers()).device
-        before = [] if inputs is None else [SparseMap(transfer(inputs, self.input_space)).to(device)]
-        after = []
-        if outputs is not None:
-            matrix = transfer(self.output_space, outputs)
-            after, outputs = [SparseMap(matrix).to(device)], _masked_like(self.output_space, matrix, outputs)
-        if inputs is not None and self.input_space.masked is not None:
-            inputs = _masked_like(self.input_space, transfer(self.input_space, inputs), inputs)
-        info = {
-            **self.info,
-            "spaces": [(inputs or self.input_space).state(), (outputs or self.output_space).state()],
-            "calibration": Calibration.empty()._asdict(),
+        Args:
+            inputs: The space of the new inputs; None keeps that of training.
+            outputs: Likewise, of the solutions.
+
+        Returns:
+            A surrogate that shares this one's weights.
+        """
+        from lightning_dlrom.surrogate.meshes import on_other_meshes  # It needs SciPy.
+
+        return Surrogate(**on_other_meshes(self, inputs, outputs))
+
+    def with_parts(self, **parts: Any) -> Self:
+        """This surrogate with other values for some arguments of its constructor. It shares the rest."""
+        own = {
+            name: getattr(self, name) for name in ("network", "guard", "info", "error_scale", "derived", "bottleneck")
         }
-        network, guard = nn.Sequential(*before, self.network, *after), nn.Sequential(*before, self.guard)
-        derived = {name: one.on(inputs) if before else one for name, one in self.derived.items()}
-        return Surrogate(network, guard, info, derived=derived)
+        return type(self)(**{**own, "law": self.stored_law, **parts})
 
     def save(self, path: str | Path) -> None:
         """Write one file that `lightning_dlrom.load` reads, unless it would not load and answer as this does."""
-        if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
-            raise TrainingError("The weights are not finite, so no surrogate was written. Lower --model.lr.")
-        size, probes = math.prod(self._shapes[0]), self.info.get("probes")
-        if probes is None or probes.shape[1] != size:
-            probes = 1 + np.sin(np.arange(2.0 * size)).reshape(2, size) / 2  # Positive, in case logarithms are taken.
-        expected = answers(self.network, probes)
-
-        def check(loaded: dict[str, Any]) -> None:
-            try:
-                network = thaw(loaded["network"], [type(module) for module in self.network.modules()]).eval()
-                cause = None if agree(answers(network, probes), expected) else "it gives other values"
-            except Exception as error:  # A user's `forward` may raise anything.
-                cause = str(error).rstrip(".")
-            if cause is not None:
-                raise TrainingError(
-                    f"The surrogate would not work once loaded ({cause}), so nothing was written. All that its "
-                    "layers use must be in attributes that are numbers, text, lists, tensors or modules."
-                )
-
-        content = {**FORMAT.stamp, "kind": self.kind, "network": freeze(self.network), **self.trust()}
-        content["check"] = {"inputs": probes, "answers": expected}
-        save_tensors(Path(path), map_leaves(map_leaves(content, np.ndarray, torch.tensor), Tensor, Tensor.cpu), check)
+        content = {**FORMAT.stamp, "kind": self.kind, **self.trust(), "bottleneck": frozen_bottleneck(self.bottleneck)}
+        save_checked(Path(path), self.network, content, self._inputs.size)
 
     def trust(self) -> dict[str, Any]:
-        """All of this surrogate but its network, as plain values, arrays and tensors."""
+        """All of this surrogate but its network and its bottleneck, as plain values, arrays and tensors."""
         scale = None if self.error_scale is None else freeze(self.error_scale)
-        derived = frozen_derived(self.derived, self.network)
-        return {"guard": freeze(self.guard), "error_scale": scale, "info": self.info, "derived": derived}
+        derived, guard = frozen_derived(self.derived, self.network), freeze(self.guard)
+        return {"guard": guard, "error_scale": scale, "info": self.info, "derived": derived, "law": self.stored_law}
 
     @classmethod
-    def around(cls, network: nn.Module, trust: dict[str, Any], classes: Iterable[type[nn.Module]] = ()) -> Self:
+    def around(
+        cls,
+        network: nn.Module,
+        trust: dict[str, Any],
+        bottleneck: Bottleneck | str,
+        classes: Iterable[type[nn.Module]] = (),
+    ) -> Self:
         """The surrogate of a network, from what `trust` gave for that very network, and any of the user's classes."""
-        guard, derived = thaw(trust["guard"]), {}
+        guard, law, derived = thaw(trust["guard"]), trust.get("law", EARLIER), {}
         for name, frozen in trust.get("derived", {}).items():
-            own = thaw(frozen["network"], classes)
+            own, cut = thaw(frozen["network"], classes), thawed_bottleneck(frozen.get("bottleneck", EARLIER), classes)
             own = nn.Sequential(network, own) if frozen["reads_solution"] else own
             info = {**frozen["info"], "spaces": [trust["info"]["spaces"][0], frozen["space"]]}
-            derived[name] = Surrogate(own, guard, info, _error_scale(frozen))
-        return cls(network, guard, dict(trust["info"]), _error_scale(trust), derived)
-
-    def _flat(self, value: Any, side: int) -> tuple[Any, tuple[int, ...]]:
-        """A flat batch of floats, as a tensor or an array like the one given, and the batch's own shape."""
-        if isinstance(value, dict):
-            value = self._joined(value)
-        if type(value) is not np.ndarray and not isinstance(value, Tensor):
-            value = self._as_array(value, side)
-        if not isinstance(value, Tensor):
-            if value.dtype.kind not in "fiub":
-                raise InputError(f"The input must be real numbers, not {value.dtype}.")
-            value = np.asarray(value, np.float32 if value.dtype == np.float32 else np.float64, order="C")
-            # Torch takes neither read-only arrays nor negative strides, which NumPy allows on an axis of length 1.
-            value = value if value.flags.writeable and min(value.strides, default=0) >= 0 else value.copy()
-        elif value.is_complex():
-            raise InputError("The input must be real numbers, not complex ones.")
-        elif not value.is_floating_point():
-            value = value.float()
-        shape = self._shapes[side]
-        leading = _leading(tuple(value.shape), shape)
-        return self._filled(value.reshape(-1, math.prod(shape)), side), leading
-
-    def _as_array(self, value: Any, side: int) -> Any:
-        """An array from a list, from a masked array, or from a data frame by the names of its columns."""
-        given = list(getattr(value, "columns", ())) if side == 0 else []
-        if given and all(isinstance(name, str) for name in given) and (wanted := training_names(self.info)):
-            return np.asarray(value)[:, order_of(wanted, given, "The input")]
-        return np.asarray(value.astype(float).filled(np.nan) if hasattr(value, "filled") else value)
-
-    def _joined(self, named: Mapping[str, Any]) -> Any:
-        fields = self.input_space.fields
-        values, order = list(named.values()), order_of(list(fields), list(map(str, named)), "The input")
-        pieces = []
-        for (name, field), place in zip(fields.items(), order, strict=True):
-            piece = values[place]
-            piece = piece if isinstance(piece, Tensor) else torch.tensor(np.array(piece, np.float64))
-            if field.dofs.size == 1 and piece.ndim < 2:
-                piece = piece[..., None]
-            if piece.shape[-1:] != (field.dofs.size,):
-                raise InputError(f"Input {name!r} needs {field.dofs.size} values a sample; got {tuple(piece.shape)}.")
-            pieces.append(piece)
-        batch = torch.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
-        joined = torch.cat([piece.expand(*batch, -1) for piece in pieces], dim=-1)
-        return joined if any(isinstance(value, Tensor) for value in named.values()) else joined.numpy()
+            derived[name] = Surrogate(own, guard, info, _error_scale(frozen), None, cut, law)
+        return cls(network, guard, dict(trust["info"]), _error_scale(trust), derived, bottleneck, law)
 
 
-class _Derived(dict[str, Any]):
-    def __missing__(self, name: str) -> Surrogate:
-        raise KeyError(
-            f"There is no derived output {name!r}; this surrogate has {', '.join(self) or 'none'}. To get it, add it "
-            "to the problem's `derived` and fit again, which costs no solves."
-        )
-
-
-def after(solution: nn.Module, network: nn.Module) -> nn.Module | None:
-    """What a derived output's network does to the predicted solution; None if it works from the input instead."""
-    first, *rest = network.children()
-    return rest[0] if first is solution else None
-
-
-def frozen_derived(derived: Mapping[str, Surrogate], solution: nn.Module) -> dict[str, Any]:
-    """Derived surrogates as plain data, without what they share with the solution's: its network, guard and inputs."""
-    frozen = {}
-    for name, one in derived.items():
-        head = after(solution, one.network)
-        frozen[name] = {
-            "network": freeze(one.network if head is None else head),
-            "reads_solution": head is not None,
-            "error_scale": None if one.error_scale is None else freeze(one.error_scale),
-            "space": one.info["spaces"][1],
-            "info": {key: value for key, value in one.info.items() if key != "spaces"},
-        }
-    return frozen
+def _warn_of(flags: list[Any], stacklevel: int = 3) -> None:
+    """Warn if any input is flagged, given a list that holds the flags or is empty."""
+    for flagged in flags:
+        if isinstance(flagged, Tensor):
+            # Under `vmap` a tensor has no values to read. Those of all its samples lie beneath, and only warn.
+            flagged = torch.func.debug_unwrap(flagged).flatten()
+        if count := int(flagged.sum()) if isinstance(flagged, Tensor) else flagged.tolist().count(True):
+            warnings.warn(
+                f"{count} of {len(flagged)} inputs are unlike the training inputs, so their predictions may be far "
+                "off. `predict(mu).flagged` says which; train on such inputs to cover them.",
+                TrustWarning,
+                stacklevel=stacklevel,
+            )
 
 
 def _error_scale(trust: dict[str, Any]) -> nn.Module | None:
     return trust["error_scale"] and thaw(trust["error_scale"])
-
-
-def _leading(given: tuple[int, ...], sample: tuple[int, ...]) -> tuple[int, ...]:
-    """The batch axes of an array of samples."""
-    if given[len(given) - len(sample) :] == sample:
-        return given[: len(given) - len(sample)]
-    # Axes of length 1 carry no order, so they may be added or left out.
-    solid = tuple(length for length in sample if length != 1)
-    for axes in (0, 1):
-        if tuple(length for length in given[axes:] if length != 1) == solid:
-            return given[:axes]
-    raise InputError(
-        f"The input has shape {given}, but this surrogate takes one sample of shape {sample} or a batch of shape "
-        f"(N, {', '.join(map(str, sample))}). For another mesh of the same domain, use its `on` method."
-    )
-
-
-def _masked_like(old: "Space", interpolation: Any, new: "Space") -> "Space":
-    """A space that is masked where its values are interpolated mostly from the masked points of another."""
-    if old.masked is None:
-        return new
-    masked = np.flatnonzero(interpolation[:, old.masked].sum(axis=1) >= 0.5)
-    return new.with_mask(masked) if len(masked) else new
-
-
-def _space(state: dict[str, Any]) -> "Space":
-    from lightning_dlrom.spaces import Space
-
-    return Space.from_state(state)

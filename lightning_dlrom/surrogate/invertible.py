@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,18 +54,20 @@ class InvertibleSurrogate(Surrogate):
             u: One solution or a batch.
             tolerance: The relative change at which each layer's iteration stops; by default, round-off.
             max_iterations: For each layer.
+
+        Returns:
+            Inputs of shape (*batch, *input shape).
         """
-        rows, leading = self._mapped(lambda rows: self.network.inverse(rows, tolerance, max_iterations), u, 1)
-        return self._as_given(rows, leading, side=0)
+        inverse = partial(self.network.inverse, tolerance=tolerance, max_iterations=max_iterations)
+        return self._inputs.shaped(*self._mapped(inverse, *self._outputs.flat(u)))
 
     def log_det(self, x: Any) -> Any:
-        """The exact log |det| of F's Jacobian at each sample."""
-        values, leading = self._mapped(self.network.log_det, x, 0)
+        """The exact log |det| of F's Jacobian at each sample, in the shape of the batch."""
+        values, leading = self._mapped(self.network.log_det, *self._inputs.flat(x))
         return values.reshape(leading)
 
-    def _mapped(self, function: Callable[[Tensor], Tensor], given: Any, side: int) -> tuple[Any, tuple[int, ...]]:
-        """A map of flat tensors, for one sample or a batch of either kind; and the batch's own shape."""
-        flat, leading = self._flat(given, side)
+    def _mapped(self, function: Callable[[Tensor], Tensor], flat: Any, leading: Any) -> tuple[Any, tuple[int, ...]]:
+        """A map of flat tensors, for flat rows of either kind; and the batch's own shape."""
         rows = flat if isinstance(flat, Tensor) else torch.from_numpy(flat).to(next(self.buffers()).device)
         value = function(rows)
         value = value.to(torch.promote_types(value.dtype, rows.dtype))
@@ -82,6 +85,9 @@ class InvertibleSurrogate(Surrogate):
         Args:
             inputs: V, with the same kind of inner product as `input_space`.
             outputs: V with another norm, if errors are to be measured in one.
+
+        Returns:
+            The operator on V, without an error bound.
         """
         from lightning_dlrom.spaces.evaluation import project
 
@@ -96,7 +102,9 @@ class InvertibleSurrogate(Surrogate):
                 block.place(_within_unit_norm(basis, space, isinstance(block, Householder)), space.gram)
                 block.to(like)
         moved = super().on(space, outputs or space)
-        return InvertibleSurrogate(network, moved.guard, moved.info, derived=moved.derived)
+        return InvertibleSurrogate(
+            network, moved.guard, moved.info, None, moved.derived, moved.bottleneck, moved.stored_law
+        )
 
 
 def _within_unit_norm(basis: Any, space: "Space", is_mirror: bool) -> Any:

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_dlrom.errors import TrainingError
 from lightning_dlrom.storage import atomic, map_leaves
+from lightning_dlrom.storage.frozen import freeze, thaw
 
 # Answers agree if they differ by less than this share of their size: well above the round-off of float32 on
 # another machine, and far below what a wrong layer does.
@@ -36,6 +38,31 @@ def agree(first: Any, second: Any) -> bool:
 def copied(tree: Any) -> Any:
     """Nested plain values, with tensors of their own on the CPU."""
     return map_leaves(tree, Tensor, lambda tensor: tensor.detach().cpu().clone())
+
+
+def save_checked(path: Path, network: nn.Module, content: dict[str, Any], size: int) -> None:
+    """Write a surrogate's content with its network of `size` inputs, unless that would answer otherwise once loaded."""
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise TrainingError("The weights are not finite, so no surrogate was written. Lower --model.lr.")
+    probes = content["info"].get("probes")
+    if probes is None or probes.shape[1] != size:
+        probes = 1 + np.sin(np.arange(2.0 * size)).reshape(2, size) / 2  # Positive, in case logarithms are taken.
+    expected = answers(network, probes)
+
+    def check(loaded: dict[str, Any]) -> None:
+        try:
+            again = thaw(loaded["network"], [type(module) for module in network.modules()]).eval()
+            cause = None if agree(answers(again, probes), expected) else "it gives other values"
+        except Exception as error:  # A user's `forward` may raise anything.
+            cause = str(error).rstrip(".")
+        if cause is not None:
+            raise TrainingError(
+                f"The surrogate would not work once loaded ({cause}), so nothing was written. All that its "
+                "layers use must be in attributes that are numbers, text, lists, tensors or modules."
+            )
+
+    content = {**content, "network": freeze(network), "check": {"inputs": probes, "answers": expected}}
+    save_tensors(path, map_leaves(map_leaves(content, np.ndarray, torch.tensor), Tensor, Tensor.cpu), check)
 
 
 def save_tensors(path: Path, content: dict[str, Any], check: Callable[[dict[str, Any]], None] | None = None) -> None:

@@ -58,25 +58,35 @@ class Interpolation:
 
     def __call__(self, rows: Any, t: Any) -> Any:
         """States by row, time and dof, for flat times. Both are arrays, or both are float64 times and rows in torch."""
-        plain = t.numpy(force=True) if isinstance(t, Tensor) else t
-        first, last = self.times[[0, -1]]
-        slack = min(ROUNDING * max(abs(first), abs(last)), MOST_OUTSIDE * (last - first))
-        if len(outside := plain[~((first - slack <= plain) & (plain <= last + slack))]):
-            raise InputError(
-                f"The time {outside[0]:.9g} is outside the range of this surrogate, from {first:.9g} to {last:.9g}. "
-                "Fit it on trajectories that cover that time."
-            )
-        interval = np.searchsorted(self.times[1:-1], plain, side="right")
-        start: Any = self.times[interval]
-        taylor: Any = self.taylor[:, interval]
-        if isinstance(t, Tensor):
-            start, taylor = (torch.from_numpy(x).to(t.device) for x in (start, taylor))
-        weights = taylor[-1]
-        for order in reversed(range(len(taylor) - 1)):  # Horner's rule
-            weights = weights * (t - start)[:, None] + taylor[order]
+        weights = self.weights(t)
         states = (weights.to(rows) if isinstance(t, Tensor) else weights.astype(rows.dtype)) @ rows[:, self.states]
         states[..., self.masked] = np.nan
         return states
+
+    def is_outside(self, t: Any) -> Any:
+        """Whether each time lies outside the range by more than rounding, or is NaN."""
+        first, last = self.times[[0, -1]].tolist()
+        slack = min(ROUNDING * max(abs(first), abs(last)), MOST_OUTSIDE * (last - first))
+        return ~((first - slack <= t) & (t <= last + slack))
+
+    def weights(self, t: Any) -> Any:
+        """The weight of each saved state, with a row for each of some flat times, as an array or a tensor like them."""
+        # Under `vmap`, only the tensor beneath has values to check.
+        plain = torch.func.debug_unwrap(t) if isinstance(t, Tensor) else t
+        if len(outside := plain[self.is_outside(plain)]):
+            raise InputError(
+                f"The time {outside[0].item():.9g} is outside the range of this surrogate, from {self.times[0]:.9g} to "
+                f"{self.times[-1]:.9g}. Fit it on trajectories that cover that time."
+            )
+        times: Any = self.times
+        taylor: Any = self.taylor
+        if isinstance(t, Tensor):
+            times, taylor = (torch.tensor(x, device=t.device) for x in (times, taylor))
+        interval = (times[1:-1] <= t[:, None]).sum(1)
+        weights, passed = taylor[-1][interval], (t - times[interval])[:, None]
+        for order in reversed(range(len(taylor) - 1)):  # Horner's rule
+            weights = weights * passed + taylor[order][interval]
+        return weights
 
 
 def _state_shape(shape: tuple[int, ...], states: Any) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ from scipy.stats.qmc import Sobol
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from lightning_dlrom.nn.networks import layers_of
 from lightning_dlrom.nn.samplers import Sampler, SeriesSampler
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.surrogate import Surrogate
@@ -69,7 +70,7 @@ class ReducedMap:
         whole = cls(
             nn.Sequential(sampler, network), sampler, None, 0.0, max(size, forward.output_space.size, MIN_WIDTH)
         )
-        layers, basis, offset = _layers(network), None, 0.0
+        layers, basis, offset = layers_of(network), None, 0.0
         if (affine := _offered(layers[-1], "as_affine_map")) is not None:
             layers, (basis, offset) = layers[:-1], affine
         front: nn.Module = sampler
@@ -93,7 +94,7 @@ class ReducedMap:
         The new coordinates η are standard normal too, and start with the first `kept` of ξ. The new map's
         sampler gives ξ = ηQ, for orthonormal rows Q.
         """
-        (first, *others), dimension = _layers(self.coefficients), self.sampler.dimension
+        (first, *others), dimension = layers_of(self.coefficients), self.sampler.dimension
         directions = _offered(first, "input_directions")
         if directions is None or self.basis is None or dimension <= 2 * (kept + len(directions)):
             return self
@@ -141,12 +142,6 @@ class ReducedMap:
             xi[:, :leading] = ndtri(engine.random(block) + 2.0**-31)
             xi[:, leading:] = rng.standard_normal((block, self.sampler.dimension - leading))
             yield xi
-
-
-def _layers(network: Any) -> list[Any]:
-    """The layers that a network applies in turn, however its sequences are nested; or else itself alone."""
-    in_turn = getattr(type(network), "forward", None) is nn.Sequential.forward
-    return [layer for part in network for layer in _layers(part)] if in_turn and len(network) else [network]
 
 
 def _offered(layer: Any, shortcut: str, *arguments: Any) -> Any:

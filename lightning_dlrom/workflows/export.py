@@ -28,6 +28,9 @@ def export(
         out: A file that ends in .onnx or .pt2.
         classes: Your own network classes that the surrogate holds, each as module:Class.
         derived: The name of a derived output, to export in place of the solution.
+
+    Returns:
+        The file that was written.
     """
     option, folder = ("--out", nullcontext()) if out else ("--run_dir", run.open("export"))
     out = out or run.folder / ("surrogate.onnx" if format == "onnx" else "surrogate.pt2")

@@ -23,7 +23,7 @@ from lightning_dlrom.report.sections import percent
 from lightning_dlrom.spaces import POINTS, Array, Space
 from lightning_dlrom.storage import atomic, write_json
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.surrogate.forward import after
+from lightning_dlrom.surrogate.derived import after
 from lightning_dlrom.uq import Derived, Estimate, OnRows, ReducedMap, Statistics, propagate, sobol_indices
 from lightning_dlrom.uq.digits import written
 from lightning_dlrom.workflows.options import opened, resolved
@@ -69,6 +69,9 @@ def uq(
         n_samples: Evaluations of the surrogate; by default 131072, or fewer of a dear one.
         level: Of the confidence intervals.
         classes: Your own network classes that the surrogate holds, each as module:Class.
+
+    Returns:
+        The statistics, which `uq.npz` and `uq.json` in the run folder hold too.
     """
     rom, names = opened(surrogate, classes), [quantity] if isinstance(quantity, str) else quantity or []
     given = {name.rpartition(":")[2]: f for name, f in zip(names, resolved(names, "--quantity"), strict=True)}
