@@ -1,11 +1,14 @@
 """States between the saved times of a trajectory."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import lightning_dlrom
-from lightning_dlrom import DLROM
+from lightning_dlrom import DLROM, Run
+from lightning_dlrom.data.observations import read_observations
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.fields import Uniform
 from lightning_dlrom.models.times import between_times
@@ -14,6 +17,7 @@ from lightning_dlrom.snapshots import Side
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import TrustWarning
 from lightning_dlrom.surrogate.times import Interpolation
+from lightning_dlrom.workflows.invert import invert
 from tests.helpers import bump_data, trained
 from tests.test_derived_data import data_of
 
@@ -98,6 +102,39 @@ def test_an_unusual_input_warns(rom):
     with pytest.warns(TrustWarning) as notes:
         rom.at([9.0, 1.0], 0.5)
     assert notes[0].filename == __file__
+
+
+def test_it_works_under_the_transforms_of_torch_func(rom):
+    mu, t = torch.tensor([[1.5, 1.0], [1.2, 0.95]]).double(), torch.tensor([0.83, 0.2]).double()
+    speeds = torch.func.vmap(torch.func.jacrev(rom.at, argnums=1))(mu, t)[:, 8]
+    assert speeds == pytest.approx(mu.prod(dim=1) * np.pi * torch.cos(np.pi * mu[:, 1] * t), rel=5e-3)
+    with pytest.raises(InputError, match="outside the range"):
+        torch.func.vmap(rom.at)(mu, 11 * t.flip(0))
+
+
+def readings(times, noise=0.002):
+    """Of a string with height 1.4 and speed 1.03, at x = 0.25."""
+    rows = [f"0.25,{t},{wave(1.4, 1.03, t)[4]},{noise}" for t in times]
+    Path("seen.csv").write_text("\n".join(["x,t,value,noise", *rows]))
+    return Path("seen.csv")
+
+
+def test_observations_may_be_at_any_time_in_the_range(rom):
+    seen = read_observations(readings([0.0, 0.333, 0.5, 1.96, 2.00001]), rom.output_space, degree=7)
+    assert seen.matrix @ wave(1.4, 1.03, String.times).ravel() == pytest.approx(seen.values, abs=1e-4)
+    assert seen.is_between.tolist() == [False, True, False, True, False]
+    with pytest.raises(InputError, match=r"line 3 .*within the trajectory, from 0 to 2"):
+        read_observations(readings([1.0, 2.01]), rom.output_space)
+
+
+@pytest.mark.parametrize("left_out_error", [0.0, 0.1])
+def test_readings_between_the_saved_times_give_the_input(rom, left_out_error, capsys):
+    rom.with_parts(info={**rom.info, "between_times": {"degree": 7, "left_out_error": left_out_error}}).save("rom.pt")
+    data, seen = data_of(String(), 100), readings([0.24, 0.56, 0.94, 1.37, 1.5])
+    invert(data, Run("invert", wandb="disabled"), Path("rom.pt"), seen, surrogate_error=False, chains=16, steps=200)
+    # At the nearest saved times, the readings would be off by fifty times their noise.
+    assert np.load("invert/posterior.npz")["mean"] == pytest.approx([1.4, 1.03], abs=1e-3)
+    assert ("4 of the readings lie between saved times" in capsys.readouterr().out) == bool(left_out_error)
 
 
 def test_one_state_takes_no_time():

@@ -1,6 +1,7 @@
 """Point observations of a solution, from a table."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -18,6 +19,7 @@ from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.spaces.evaluation import evaluation
 from lightning_dlrom.storage import reading
 from lightning_dlrom.surrogate.names import are_names, locate, plain, quoted, same_unit, split_unit
+from lightning_dlrom.surrogate.times import Interpolation
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,8 @@ _NAMES = {
 }
 _ROLES = {plain(name): role for role, names in _NAMES.items() for name in names.split()}
 DEFAULT_NOISE = 0.01
+# A time within this share of the range from a saved one is that one, printed with few digits.
+SAME_TIME = 1e-4
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Observations:
         noise: The standard deviation of each.
         matrix: Maps a flat solution to the readings that it implies.
         assumed: Whether some noise was not given, and was taken as 1% of the readings' root mean square.
+        times: The time of each reading; None if the solution is one state.
+        is_between: Whether each is read off the spline between the saved times.
     """
 
     points: Array
@@ -49,9 +55,13 @@ class Observations:
     noise: Array
     matrix: sp.csr_array
     assumed: bool
+    times: Array | None
+    is_between: Any
 
 
-def read_observations(path: Path, space: Space, noise: float | None = None, field: str | None = None) -> Observations:
+def read_observations(
+    path: Path, space: Space, noise: float | None = None, field: str | None = None, degree: int | None = None
+) -> Observations:
     """Read coordinates, value and optional noise; also `t` for a trajectory, and `component` for a vector.
 
     Args:
@@ -59,6 +69,7 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
         space: Of the solution.
         noise: The standard deviation where the table gives none.
         field: Which field of a mixed space was observed; by default the one that heads the values, or the first.
+        degree: Of the spline that gives states between the saved times; by default a cubic.
 
     Returns:
         The observations, with noise in per cent turned into the unit of the values.
@@ -98,15 +109,31 @@ def read_observations(path: Path, space: Space, noise: float | None = None, fiel
     refuse(outside > 1e-4, "the sensor is outside the domain. Check its coordinates and their unit, or remove the row")
     component = found.get("component", np.zeros(len(values)))
     refuse(~np.isin(component, np.arange(components)), f"the component must be one of 0 to {components - 1}")
-    step = np.zeros(len(values), int)
-    if "time" in found and space.times is not None:
-        step = np.abs(found["time"][:, None] - space.times).argmin(axis=1)
-        late = np.abs(space.times[step] - found["time"]) > 1e-4 * (np.ptp(space.times) or abs(space.times[0]))
-        refuse(late, f"the time must be one that the trajectory keeps: {space.times.round(9).tolist()}")
+    by_time = _time_weights(space, found["time"], degree, refuse) if "time" in found else np.ones((len(values), 1))
+    # A reading is Σₖ (weight of saved time k) · Σᵢ (weight of node i) · (value at that time and node).
     entries = weights.tocoo()
-    dofs = observed.dofs[step[entries.row], component.astype(int)[entries.row], entries.col]
-    matrix = sp.csr_array((entries.data, (entries.row, dofs)), shape=(len(values), space.size))
-    return Observations(points, values, deviations, matrix, assumed)
+    dofs = observed.dofs[:, component.astype(int)[entries.row], entries.col]
+    products = by_time[entries.row].T * entries.data
+    rows = np.broadcast_to(entries.row, dofs.shape)
+    matrix = sp.csr_array((products.ravel(), (rows.ravel(), dofs.ravel())), shape=(len(values), space.size))
+    matrix.eliminate_zeros()
+    return Observations(points, values, deviations, matrix, assumed, found.get("time"), (by_time != 0).sum(axis=1) > 1)
+
+
+def _time_weights(space: Space, t: Array, degree: int | None, refuse: Callable[[Any, str], None]) -> Array:
+    """The weight of each saved state in the state at each time, with a row for each time."""
+    saved = np.asarray(space.times)
+    nearest = np.abs(t[:, None] - saved).argmin(axis=1)
+    weights = np.eye(len(saved))[nearest]
+    is_between = np.abs(saved[nearest] - t) > SAME_TIME * (np.ptp(saved) or abs(saved[0]))
+    refuse(
+        is_between & ((t < saved.min()) | (t > saved.max())),
+        f"the time must be within the trajectory, from {saved.min():.9g} to {saved.max():.9g}. Check its unit, or "
+        "remove the row",
+    )
+    if is_between.any():
+        weights[is_between] = Interpolation(space.state(), degree).weights(t[is_between])
+    return weights
 
 
 def _columns(table: Table, needed: list[str]) -> dict[str, int]:

@@ -64,7 +64,7 @@ def invert(
         data: The problem.
         run: Where the results go.
         surrogate: A surrogate of this very problem.
-        observations: A table of coordinates, value and, optionally, noise.
+        observations: A table of coordinates, any time `t`, value and, optionally, noise.
         noise: The standard deviation where the table gives none; by default 1% of the values' root mean square.
         field: Which field of a mixed space was observed.
         exact: Correct the chains with the true solver, by delayed acceptance.
@@ -72,9 +72,13 @@ def invert(
         chains: By default 128, or 8 if exact.
         steps: Of each chain; by default 3000, or 300 true solves if exact, and more if they have not mixed.
         classes: Your own network classes that the surrogate holds, each as module:Class.
+
+    Returns:
+        The posterior of the law's standard normal numbers. `posterior.npz` in the run folder has that of the input.
     """
     rom = opened(surrogate, classes)
-    seen = read_observations(observations, rom.output_space, noise, field)
+    spline = rom.info.get("between_times") or {}
+    seen = read_observations(observations, rom.output_space, noise, field, spline.get("degree"))
     with run.open("invert"), data.solver() as pool:
         data.check(rom)
         reduced = ReducedMap.of(rom, data.problem.joint_law().sampler(pool.input_space))
@@ -107,7 +111,7 @@ def invert(
             "flagged_share": float(rom.guard(torch.from_numpy(samples)).double().mean()),
         }
         write_json(run.folder / "invert.json", summary)
-        notes: list[Any] = [_verdict(posterior), *_notes(summary, len(seen.values))]
+        notes: list[Any] = [_verdict(posterior), *_notes(summary, len(seen.values)), *_spline_notes(seen, spline)]
         traces = [
             Curve(f"chain {i + 1}", np.arange(len(chain)), chain[:, 0]) for i, chain in enumerate(posterior.draws[:4])
         ]
@@ -171,6 +175,18 @@ def _notes(summary: dict[str, Any], count: int) -> list[str]:
             "inputs. Confirm with --exact true."
         )
     return notes
+
+
+def _spline_notes(seen: Observations, spline: dict[str, Any]) -> list[str]:
+    """A warning if the spline in time may be off by more than the noise. True solves, at saved times, cannot tell."""
+    error = spline.get("left_out_error", 0.0) * np.sqrt(np.mean(seen.values**2))
+    if not (count := int((seen.is_between & (seen.noise < error)).sum())):
+        return []
+    return [
+        f"{count} of the readings lie between saved times, where the spline may be off by about {error:.2g}. That is "
+        "more than their noise, and the posterior does not allow for it. Save more times and fit again, or raise the "
+        "noise."
+    ]
 
 
 def _posterior_arrays(posterior: Posterior, n_listed: int, reduced: ReducedMap, space: Space) -> dict[str, Any]:
@@ -253,4 +269,7 @@ def _observation_section(arrays: dict[str, Any], seen: Observations) -> Section:
         [f"[{', '.join(map(written, point))}]", written(value, noise), float(noise), written(mean, noise), float(std)]
         for point, value, noise, mean, std in zip(*columns, strict=True)
     ]
-    return Section("Observations", [Table(["sensor", "observed", "noise", "predicted", "spread"], rows)])
+    header = ["sensor", "observed", "noise", "predicted", "spread"]
+    if seen.times is not None:
+        header, rows = ["time", *header], [[written(time), *row] for time, row in zip(seen.times, rows, strict=True)]
+    return Section("Observations", [Table(header, rows)])
