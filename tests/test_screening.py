@@ -198,3 +198,12 @@ def test_a_set_with_nan_in_every_sample_is_refused_even_if_failures_are_skipped(
     u[:] = np.nan
     with pytest.raises(InputError, match="Every sample has NaN"):
         ArrayDataModule(parameters(), u, skip_failed=True).load()
+
+
+def test_round_off_in_states_that_are_uniform_by_nature_is_not_noise():
+    mu, rng = parameters(), np.random.default_rng(0)
+    levels = np.column_stack([1 + mu[:, 0], mu[:, 1] - 0.5])
+    levels[7, 1] = 0
+    u = np.repeat(levels[:, :, None], len(X), axis=2)
+    u[7, 1] += 1e-16 * rng.normal(size=len(X))
+    assert named(mu, u, output_fields="one") == []

@@ -134,7 +134,10 @@ class _Part:
     def noise(self) -> Mask:
         """The snapshots that are white noise in good part, if no others come near that."""
         floor = NOISY / NOISE_GAP**2
-        roughness = np.where(self.uniform, 0.0, self.roughness).clip(floor, 1)
+        # A part that is uniform by nature varies by round-off alone, which is rough.
+        flat = self.high - self.low <= ROUND_OFF * np.median(self.magnitude)
+        smooth = flat if flat.mean() >= 1 - MAX_SHARE else self.uniform
+        roughness = np.where(smooth, 0.0, self.roughness).clip(floor, 1)
         apart = _beyond_gap(np.log(roughness), NOISE_GAP, NOISE_GAP)
         # Narrow pulses are rough too, but cannot be mistaken for pure noise.
         apart_from_smooth = _beyond_gap(np.log(np.where(self.spiky, floor, roughness)), NOISE_GAP, NOISE_GAP)
