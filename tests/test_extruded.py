@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lightning_dlrom.problems import fd
+from lightning_dlrom.problems.firedrake.motion import Motion
 from lightning_dlrom.problems.firedrake.spaces import from_function, space_of, to_function
 from lightning_dlrom.spaces.evaluation import evaluation, transfer
 from lightning_dlrom.spaces.paraview import write_vtu
@@ -55,3 +56,9 @@ def test_layers_may_close_into_a_ring():
 def test_a_field_that_is_constant_along_the_layers_has_the_nodes_of_the_base():
     space = space_of(fd.FunctionSpace(MESHES["quadrilaterals"](), "CG", 1, vfamily="R", vdegree=0))
     assert space.coordinates[:, 0] == pytest.approx([0, 0.5, 1])
+
+
+def test_a_moved_top_keeps_its_shift():
+    mesh = MESHES["quadrilaterals"]()
+    x, _ = fd.SpatialCoordinate(mesh)
+    assert Motion(mesh, {"top": fd.as_vector([0, x * (1 - x)])}).move().max() == pytest.approx(1.25)

@@ -66,7 +66,10 @@ class _Extension:
         u, v = fd.TrialFunction(space), fd.TestFunction(space)
         form = fd.inner(fd.sym(fd.grad(u)), fd.sym(fd.grad(v))) / abs(fd.JacobianDeterminant(mesh)) * fd.dx(degree=2)
         stiffness = as_scipy(fd.assemble(form, mat_type="aij").petscmat)
-        self._inner = np.setdiff1d(np.arange(space.dim()), _boundary_dofs(space, "on_boundary"))
+        # On an extruded mesh, Firedrake's "on_boundary" is the sides alone.
+        ends = ("bottom", "top") if mesh.extruded and not mesh.extruded_periodic else ()
+        boundary = np.concatenate([_boundary_dofs(space, marker) for marker in ("on_boundary", *ends)])
+        self._inner = np.setdiff1d(np.arange(space.dim()), boundary)
         self._rows = stiffness[self._inner]
         self._factor = splu(self._rows[:, self._inner].tocsc())
 
