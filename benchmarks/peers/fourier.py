@@ -14,6 +14,8 @@ from scipy.interpolate import LinearNDInterpolator
 from benchmarks.peers.transforms import Predictor, Setting, features, root_weights, training_rows
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import Array, Indices
+from lightning_dlrom.spaces.cells import Cells
+from lightning_dlrom.spaces.evaluation import evaluation
 
 # What `side_by_side` searches.
 FNO_SETTINGS: list[Setting] = [
@@ -85,23 +87,36 @@ def _is_on(side: Side, grid: _Grid) -> bool:
     return all(dofs.size % grid.points == 0 for dofs in _field_dofs(side))
 
 
-def _images(inputs: Side, grid: _Grid) -> Callable[[Array], torch.Tensor]:
-    """The map from flat inputs to the network's: standardised fields, or else features as constant channels."""
-    if not _is_on(inputs, grid):
-        encode = features(inputs, CONSTANT_CHANNELS, 0.0)
+def _images(inputs: Side, grid: _Grid, nodes: Array) -> Callable[[Array], torch.Tensor]:
+    """The map from flat inputs to the network's: standardised fields, or else features as constant channels.
 
-        def constants(rows: Array) -> torch.Tensor:
-            values = torch.tensor(encode(rows), dtype=torch.float32)
-            values *= values.shape[1] ** 0.5
-            return values.view(*values.shape, *[1] * len(grid.shape)).expand(-1, -1, *grid.shape)
-
-        return constants
+    Where only some inputs are fields on the domain, those are interpolated to its `nodes`, and join the features.
+    """
     side = inputs.unskewed
-    dofs = _channels(side, grid.points)[0]
-    values = side.warp(training_rows(side))[:, dofs]
+    if _is_on(inputs, grid):
+        dofs = _channels(side, grid.points)[0]
+        return _standardised(side, grid, lambda rows: rows[:, dofs])
+    encode = features(inputs, CONSTANT_CHANNELS, 0.0)
+
+    def constants(rows: Array) -> torch.Tensor:
+        values = torch.tensor(encode(rows), dtype=torch.float32)
+        values *= values.shape[1] ** 0.5
+        return values.view(*values.shape, *[1] * len(grid.shape)).expand(-1, -1, *grid.shape)
+
+    solid = [f for f in side.space.fields.values() if f.cells is not None and Cells.of(f).dimension == nodes.shape[1]]
+    pairs = [(dofs, evaluation(field, nodes)[0].T) for field in solid for dofs in field.dofs[0]]
+    if not pairs:
+        return constants
+    fields = _standardised(side, grid, lambda rows: np.stack([rows[:, dofs] @ matrix for dofs, matrix in pairs], 1))
+    return lambda rows: torch.cat([fields(rows), constants(rows)], dim=1)
+
+
+def _standardised(side: Side, grid: _Grid, channels: Callable[[Array], Array]) -> Callable[[Array], torch.Tensor]:
+    """The map from flat inputs to images of their `channels`, each with mean 0 and deviation 1 in training."""
+    values = channels(side.warp(training_rows(side)))
     centre, spread = values.mean(axis=(0, 2))[:, None], values.std(axis=(0, 2))[:, None]
     spread[spread == 0] = 1
-    return lambda rows: torch.tensor(grid.spread((side.warp(rows)[:, dofs] - centre) / spread), dtype=torch.float32)
+    return lambda rows: torch.tensor(grid.spread((channels(side.warp(rows)) - centre) / spread), dtype=torch.float32)
 
 
 def _padding(points: int) -> float:
@@ -173,7 +188,7 @@ def fno(
     field = snapshots.outputs.space.field()
     shape = shape or field.grid
     grid = _Grid(shape) if shape else _CoveredMesh(field.nodes)
-    images = _images(snapshots.inputs, grid)
+    images = _images(snapshots.inputs, grid, field.nodes)
     x = images(training_rows(snapshots.inputs))
     model = _Operator(snapshots, grid, x.shape[1], width, modes, periodic)
     y = torch.tensor(training_rows(snapshots.outputs)[:, model.dofs] / model.unit, dtype=torch.float32)

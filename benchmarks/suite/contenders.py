@@ -55,7 +55,7 @@ def _ours(problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
 def _fno(shrink: int, problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
     snapshots = with_validation(data.load())
     space = snapshots.outputs.space
-    shape = None if problem.mesh else space.shape[-problem.dimensions :]
+    shape = None if space.cells is not None else space.shape[-problem.dimensions :]
     setting: Setting = dict(FNO_DEFAULTS[len(shape) if shape else space.field().nodes.shape[1]])
     setting["modes"] //= shrink
     setting["batch"] //= shrink
