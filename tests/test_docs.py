@@ -19,7 +19,7 @@ PAGES = [path for path in sorted((ROOT / "docs").glob("*.md")) if BLOCK.search(p
 
 
 def marks(page):
-    return [pytest.mark.firedrake] if "FiredrakeProblem)" in page.read_text() else []
+    return [pytest.mark.firedrake] if re.search(r"(Firedrake|TimeDependent)Problem\)", page.read_text()) else []
 
 
 @pytest.mark.parametrize("page", [pytest.param(page, id=page.stem, marks=marks(page)) for page in PAGES])
