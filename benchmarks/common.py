@@ -59,14 +59,16 @@ def errors_of(predict: Callable[[Array], Array], snapshots: Snapshots, split: Sp
     return measure(snapshots, split, {"rom": lambda mu, u: predict(mu).reshape(u.shape)})["rom"]
 
 
-def seconds_of(function: Callable[[], Any], at_least: float = 0.5) -> float:
+def seconds_of(
+    function: Callable[[], Any], at_least: float = 0.5, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The median time of a call, after one to warm up."""
     function()
     times: list[float] = []
     while sum(times) < at_least or len(times) < 3:
-        start = time.perf_counter()
+        start = clock()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return float(np.median(times))
 
 

@@ -25,7 +25,7 @@ def modes_of_states(outputs: Side, tangents: dict[int, Array]) -> Spectrum:
     Fields in one space share their modes. The rate of a displacement is then a velocity that the modes hold, and a
     projected wave keeps its energy. With modes of its own for each, it blows up.
     """
-    size = outputs.space.size // len(np.atleast_1d(outputs.space.times))
+    size = outputs.space.size // len(outputs.space.field().dofs)
     return _repeated(_pod(outputs, tangents, size // copies(outputs.space)), outputs, size)
 
 
