@@ -1,6 +1,7 @@
 """Error against solves and against time. All runs on one core, and is timed by CPU time."""
 
 import argparse
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -128,7 +129,7 @@ def mean_field(cells: int, solves: int, tolerance: float = 1e-3) -> None:
     case = Case(f"darcy --problem.cells {cells}", tests=20)
     fit = case.fitted(solves)
     start, space, rng = time.process_time(), fit.rom.output_space, np.random.default_rng(0)
-    reduced = ReducedMap.of(fit.rom, fit.data.load().sampler())
+    reduced = ReducedMap.of(fit.rom, case.problem.joint_law().sampler(fit.rom.input_space))
 
     def mean_of(count: int) -> Array:
         return reduced.expand(
@@ -156,6 +157,7 @@ if __name__ == "__main__":
         "--rivals", nargs="*", default=["values", "kernel"], help="of values, kernel, fno, pymor, coarse"
     )
     options = parser.parse_args()
+    del sys.argv[1:]  # PETSc would read them too.
     torch.set_num_threads(1)
     with threadpool_limits(1):
         if options.part == "jacobian":

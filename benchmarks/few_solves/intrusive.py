@@ -34,7 +34,7 @@ def reduced_basis(problem: Darcy, snapshots: Snapshots) -> Predictor:
     def cell_means(mu: Array, rows: sp.csr_array = at_points) -> Array:
         return np.exp(mu @ rows.T).reshape(len(mu), -1, 3).mean(axis=2)
 
-    sigmas = cell_means(draw(snapshots.sampler(), 1, range(COEFFICIENTS), stream=2))
+    sigmas = cell_means(draw(problem.law().sampler(snapshots.inputs.space), 1, range(COEFFICIENTS), stream=2))
     sigmas /= np.linalg.norm(sigmas, axis=1, keepdims=True)
     cells, terms, _ = deim(NumpyVectorSpace.from_numpy(sigmas.T), modes=TERMS, rtol=1e-7)
     terms, load = terms.to_numpy(), 10 * space.gram.sum(axis=1)
