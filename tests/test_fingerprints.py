@@ -16,7 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 
+from lightning_dlrom.problems.forms import OPTIONAL_METHODS
 from lightning_dlrom.problems.worker import Recipe
+from recipes.heat import Heat
 from tests.test_identity import Holder, parts
 
 Scheme, Pair = Enum("Scheme", "upwind central"), namedtuple("Pair", "a b")
@@ -82,3 +84,12 @@ TREES = st.recursive(LEAVES, lambda x: st.lists(x) | st.tuples(x, x) | st.dictio
 def test_plain_data_has_the_same_hash_only_if_it_reads_the_same(trees):
     for a, b in itertools.combinations([*trees, *trees[:1]], 2):
         assert (parts(Holder(a)) == parts(Holder(b))) == (repr(a) == repr(b))
+
+
+@pytest.mark.parametrize("name", [*OPTIONAL_METHODS, "scheme", "include_start"])
+def test_every_hook_that_a_solve_uses_counts(name):
+    def fingerprint_with(k):
+        member = (lambda self, space: k) if name in OPTIONAL_METHODS else k
+        return parts(type("Edited", (Heat,), {name: member, "__module__": __name__})())
+
+    assert (fingerprint_with(1) == fingerprint_with(2)) == (name == "derived")

@@ -155,6 +155,20 @@ def test_a_form_that_cannot_be_differentiated_trains_on_values():
     assert data.n_solves == 12
 
 
+def test_labels_do_not_hide_where_solves_fail():
+    data = darcy_data(None, 80, n_labels=1000, symmetries=False)
+    snapshots = data.load()
+    # As if the solver had failed on the largest inputs, which the teacher labels all the same.
+    new = draw(snapshots.sampler(), 5, range(400))
+    is_large = new.mean(axis=1) > 0.5
+    train = snapshots.inputs.splits["train"]
+    data._loaded = snapshots.with_splits(train=train[snapshots.inputs.take(train).mean(axis=1) <= 0.5])
+    data._loaded.failed_inputs = new[:80][is_large[:80]]
+    rom = trained(DLROM(4), data, steps=1).surrogate()
+    assert data.load().without_labels is not None
+    assert rom.predict(new[80:][is_large[80:]]).flagged.mean() > 0.6
+
+
 def test_an_unknown_teacher_is_refused():
     with pytest.raises(InputError, match="auto, projection, regression, none"):
         darcy_data(teacher="galerkin")

@@ -35,15 +35,19 @@ def failure_checks(snapshots: Snapshots, coordinates: Coordinates) -> list[nn.Mo
         return []
     metric = SQUASH * np.eye(failed.shape[1])
     points = Balls(metric, np.tanh(failed[some_rows(len(failed), CENTRES)] @ metric), SAME_POINT, flag_inside=True)
-    return [points, *filter(None, [_region_check(coordinates, failed)])]
+    succeeded = coordinates.seen
+    if (true := snapshots.without_labels) is not None:  # A teacher labels inputs on which the solver would fail, too.
+        blocks = (block for split in ("train", "val") for block in true.inputs.blocks(split))
+        succeeded = np.vstack([on_arrays(coordinates.layer)(block) for block in blocks])
+    return [points, *filter(None, [_region_check(succeeded, failed)])]
 
 
-def _region_check(coordinates: Coordinates, failed: Array) -> Likely | None:
+def _region_check(succeeded: Array, failed: Array) -> Likely | None:
     """Flags where a solve is likelier to fail than not, by a classifier with one hidden layer.
 
     There is none if cross-validation finds that failures do not depend on the input, as when a cluster's node dies.
     """
-    kept = [rows[some_rows(len(rows), MOST_ROWS)] for rows in (coordinates.seen, failed)]
+    kept = [rows[some_rows(len(rows), MOST_ROWS)] for rows in (succeeded, failed)]
     x, y = np.concatenate(kept), np.repeat([0.0, 1.0], [len(rows) for rows in kept])
     fold = np.arange(len(x)) % FOLDS
 

@@ -84,6 +84,12 @@ class FiredrakeProblem(Problem):
     boundary_conditions: Callable[..., list[Any]] = staticmethod(lambda space: [])
     """Dirichlet conditions, from the function space and the inputs that it names."""
 
+    # Declared, so that the cache knows that solves use them.
+    nullspace: Callable[..., Any] | None
+    initial_guess: Callable[..., Any] | None
+    mesh_motion: Callable[..., Any] | None
+    solve: Callable[..., Any] | None
+
     def statement(self) -> str:
         """All that the methods tell Firedrake, as text. It is found by running them on symbols."""
         mesh, space, u, v = map(Expression, ("mesh", "V", "u", "v"))
