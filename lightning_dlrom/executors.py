@@ -161,6 +161,7 @@ def _work_alone() -> None:
     from mpi4py import MPI
 
     _forget_arguments()
+    _ignore_time_limit()
     vars(MPI)["COMM_WORLD"] = MPI.COMM_SELF
     if find_spec("petsc4py") is not None:
         import petsc4py
@@ -173,9 +174,16 @@ def _forget_arguments() -> None:
     del sys.argv[1:]
 
 
+def _ignore_time_limit() -> None:
+    """SLURM's warning may reach every process of a job. It is for the main one, and would end a worker as a crash."""
+    if "SLURM_JOB_ID" in os.environ:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed outright."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _ignore_time_limit()
     _forget_arguments()
 
     def watch() -> None:

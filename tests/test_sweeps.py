@@ -153,7 +153,7 @@ def test_online_without_a_server_finishes_and_can_be_synced(key):
         done = command(
             f"{FIT} --wandb online", env={"WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}", **key}
         )
-    assert "wandb sync run/wandb/latest-run" in done.stderr
+    assert "wandb sync run/wandb/offline-run-*" in done.stderr
     assert Path("run/wandb/latest-run").resolve().name.startswith("offline-run")
     assert (
         wandb_values(wandb_records("run"), "history")["test/rom/mean"]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
@@ -16,6 +16,13 @@ Mode = Literal["auto", "offline", "online", "disabled"]
 
 CONNECT_SECONDS = 10
 FINISH_SECONDS = 60
+
+
+class Identity(NamedTuple):
+    """Which W&B run to log to, and whether an earlier process began it."""
+
+    id: str | None = None
+    is_resumed: bool = False
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -31,7 +38,7 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 @contextmanager
-def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[WandbLogger | None]:
+def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Identity) -> Iterator[WandbLogger | None]:
     """A logger whose run lies in `folder`. If W&B cannot be reached, the run goes on offline."""
     asked = (
         mode
@@ -58,9 +65,11 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
         )
         project = None if {"WANDB_PROJECT", "WANDB_SWEEP_ID"} & set(os.environ) else "lightning_dlrom"
         return wandb.init(
-            dir=folder,
+            dir=folder.resolve(),  # W&B's service may have been started in another directory.
             mode=mode,
             project=project,
+            id=os.environ.get("WANDB_RUN_ID") or identity.id,  # A sweep agent names its runs.
+            resume="allow" if identity.is_resumed else None,
             name=folder.name,
             config=flattened(config),
             settings=settings,
@@ -76,7 +85,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any]) -> Iterator[Wan
         except wandb.errors.Error as error:
             reason = str(error).partition("\n")[0]
             log.warning(
-                "W&B is offline (%s). Upload later with: wandb sync %s", reason, folder / "wandb" / "latest-run"
+                "W&B is offline (%s). Upload later with: wandb sync %s", reason, folder / "wandb" / "offline-run-*"
             )
     run = run or start("offline")
     run.define_metric("*", step_metric="trainer/global_step", step_sync=True)

@@ -11,6 +11,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from torch import Tensor
 
 from lightning_dlrom.choices import Choice, announce
+from lightning_dlrom.training.devices import on_cpu
 from lightning_dlrom.training.divergence import DivergenceCheck
 from lightning_dlrom.training.overrides import Overrides
 
@@ -38,6 +39,7 @@ class BestWeights(Callback):
         self._best: Weights | None = None
         self._last: Weights | None = None
         self._rng: Tensor | None = None
+        self._cuda_rng: Tensor | None = None
         self._lowest, self._latest = math.inf, (-1, math.nan)
         self._finished: Any = None
         self._training: Any = None
@@ -45,11 +47,20 @@ class BestWeights(Callback):
     def state_dict(self) -> dict[str, Any]:
         last = self._last if self._training is None else self._training.weights()
         monitored = self._training is not None and _monitors(self._training.trainer)
-        return {"last": last, "best": self._best if monitored else None, "rng": torch.get_rng_state()}
+        return {
+            "last": last,
+            "best": self._best if monitored else None,
+            "rng": torch.get_rng_state(),
+            "cuda_rng": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._last, self._rng = state_dict["last"], state_dict["rng"]
-        self._earlier_best = state_dict.get("best")
+        self._earlier_best, self._cuda_rng = state_dict.get("best"), state_dict.get("cuda_rng")
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.strategy.root_device.type != "cpu":
+            checkpoint.update(on_cpu(checkpoint))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._training = pl_module
@@ -62,6 +73,8 @@ class BestWeights(Callback):
             self._latest = -1, math.nan
         if self._rng is not None:
             torch.set_rng_state(self._rng.cpu())
+        if self._cuda_rng is not None and trainer.strategy.root_device.type == "cuda":
+            torch.cuda.set_rng_state(self._cuda_rng.cpu())
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self._training is not None:
@@ -83,10 +96,10 @@ class BestWeights(Callback):
     def result(self, trainer: Trainer, pl_module: Any) -> Weights:
         """What a checkpoint's `state_dict` should have in place of the model's present entries."""
         if self._training is None or self._best is None:
-            return pl_module.state_dict()  # A callback may have put in an unfinished copy's.
+            return on_cpu(pl_module.state_dict())  # A callback may have put in an unfinished copy's.
         if trainer.fit_loop.done:  # Lightning saves its last checkpoint before `on_train_end`.
             return self._finish(trainer, pl_module).state_dict()
-        return {} if self.overrides.own_loss or _monitors(trainer) else self._best
+        return {} if self.overrides.own_loss or _monitors(trainer) else on_cpu(self._best)
 
     def _finish(self, trainer: Trainer, pl_module: Any) -> Any:
         """A finished copy of the model with the best weights."""

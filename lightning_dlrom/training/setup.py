@@ -1,13 +1,11 @@
 """Runs the first stage of a fit when a Trainer starts, if the user has not run it before."""
 
-import logging
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningDataModule, Trainer
-from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from lightning_dlrom.choices import Choice, announce
@@ -16,9 +14,8 @@ from lightning_dlrom.data.loaders import BatchesDataModule, LoaderDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.storage.frozen import freeze, thaw
+from lightning_dlrom.training.devices import check_precision, leave_unusable_gpu
 from lightning_dlrom.training.limits import LIGHTNINGS_EPOCHS, NO_TRIALS, Limits, timer_of
-
-log = logging.getLogger(__name__)
 
 
 class Preparation(Callback):
@@ -27,7 +24,8 @@ class Preparation(Callback):
     _built_to_validate = False
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        _leave_apple_gpu(trainer)
+        check_precision(trainer.precision)
+        leave_unusable_gpu(trainer)
         data = trainer.datamodule  # type: ignore[attr-defined]
         if stage != "fit":
             if isinstance(data, SnapshotDataModule):
@@ -149,14 +147,6 @@ def _after_setup(model: Any, then: Callable[[], None]) -> None:
         then()
 
     model.setup = setup
-
-
-def _leave_apple_gpu(trainer: Trainer) -> None:
-    """Run on the CPU in place of MPS, which has no float64 for the bases and the errors."""
-    strategy: Any = trainer.strategy
-    if strategy.root_device.type == "mps":
-        log.warning("Apple's GPU has no float64, so this runs on the CPU, as with Trainer(accelerator='cpu').")
-        strategy.accelerator, strategy._root_device = CPUAccelerator(), torch.device("cpu")
 
 
 def _read(trainer: Trainer, train: Any, val: Any) -> SnapshotDataModule:

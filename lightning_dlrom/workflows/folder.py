@@ -3,20 +3,20 @@
 import hashlib
 import json
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from lightning_dlrom.callbacks.tracking import flattened
+from lightning_dlrom.callbacks.tracking import Identity, flattened
 from lightning_dlrom.errors import DLROMError, InputError, StorageError
 from lightning_dlrom.storage import Format, Protection, write_json
 from lightning_dlrom.storage.files import partial_name, partial_pattern
 from lightning_dlrom.storage.inputs import RUN_LOCK
+from lightning_dlrom.storage.locks import lock
 
-# Version 2 adds "left": the results that an unfinished run had written when it stopped.
+# Version 2 adds "left": the results that an unfinished run had written when it stopped. "id" may be absent.
 RUN = Format("run", 2)
 MARKER, CONFIG, LOCK = "run.json", "config.yaml", RUN_LOCK
 
@@ -52,7 +52,7 @@ _INCIDENTAL = (
 @contextmanager
 def claimed(
     folder: Path, command: str, options: dict[str, Any], protection: Protection | None = None, wandb: bool = True
-) -> Iterator[None]:
+) -> Iterator[Identity]:
     """Hold a folder for a run, and mark it finished if the run returns.
 
     Args:
@@ -61,12 +61,16 @@ def claimed(
         options: All its options. Without any, an unfinished run cannot be told to be the same, and is not resumed.
         protection: What the run reads, and whether it may overwrite.
         wandb: Whether W&B may write in the folder.
+
+    Yields:
+        The run's identity, which a resumed run keeps.
     """
     protection = protection or Protection()
     record = {**RUN.stamp, "command": command, "options": _essentials(options)}
     results = [name for name in RESULTS.get(command, ()) if wandb or name not in _WANDB_LINKS]
     with _locked(folder):
         resumed = _same_run(folder, record, protection.overwrite)
+        record["id"] = (resumed or {}).get("id") or uuid.uuid4().hex[:12]
         in_the_way = _in_the_way(folder, results, resumed)
         protection.check(in_the_way, "--run_dir")
         if resumed is not None:
@@ -77,7 +81,7 @@ def claimed(
         set_aside = {path: path.rename(partial_name(path)) for path in in_the_way}
         write_json(folder / MARKER, {**record, "finished": False})
         try:
-            yield
+            yield Identity(record["id"], resumed is not None)
         except BaseException as stop:
             left = [path.relative_to(folder).as_posix() for path in _present(folder, results)]
             if isinstance(stop, DLROMError) and resumed is None and set(left) <= set(_WANDB_LINKS):
@@ -103,20 +107,22 @@ def _locked(folder: Path) -> Iterator[None]:
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout as error:
+        held = lock(folder / LOCK, wait=False)
+    except TimeoutError as error:
         raise InputError(f"Another process is running in {folder}. Choose another --run_dir.") from error
     except OSError as error:
         raise StorageError(f"Cannot write to {folder}: {error.strerror}. Choose a writable --run_dir.") from error
-    with lock:
-        try:
-            yield
-        finally:
-            if not (folder / MARKER).exists():
-                (folder / LOCK).unlink(missing_ok=True)
-                if is_new:
-                    with suppress(OSError):
-                        folder.rmdir()
+    try:
+        with held:
+            try:
+                yield
+            finally:
+                if not (folder / MARKER).exists():
+                    (folder / LOCK).unlink(missing_ok=True)
+    finally:
+        if is_new:
+            with suppress(OSError):  # It is not empty.
+                folder.rmdir()
 
 
 def _same_run(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """A run: its folder, its W&B run, and the Trainers that work in it."""
 
 import copy
+import logging
 import os
 import time
 import uuid
@@ -10,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
@@ -20,12 +20,17 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_dlrom.callbacks.checkpoints import AtomicCheckpointIO, LastCheckpoint
 from lightning_dlrom.callbacks.progress import Progress
-from lightning_dlrom.callbacks.tracking import Mode, tracked
+from lightning_dlrom.callbacks.tracking import Identity, Mode, tracked
 from lightning_dlrom.choices import Choice
+from lightning_dlrom.console import any_encoding
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.sharding import Sharded
 from lightning_dlrom.storage import Protection, write_text
+from lightning_dlrom.training.devices import check_precision, usable_devices
 from lightning_dlrom.workflows.folder import claimed
+from lightning_dlrom.workflows.slurm import at_time_limit, requeue
+
+log = logging.getLogger(__name__)
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -36,6 +41,8 @@ TRAINER_DEFAULTS = {
 }
 # Steps between validations: at least so many, and so few in a planned training that they take little of its time.
 VALIDATE_EVERY, FEWEST_VALIDATIONS, MOST_VALIDATIONS = 100, 3, 30
+# The subcommands that go on where they stopped: from the cache of solves alone, or also from checkpoints.
+SOLVING, TRAINING = ("generate", "advise"), ("fit", "compare", "study")
 
 
 class Run:
@@ -65,7 +72,8 @@ class Run:
         self.trainer_options = {**TRAINER_DEFAULTS, **(trainer or {})}
         self.wandb, self.options, self.name = wandb, options or {}, name
         self.protection = protection or Protection()
-        self._exits = ExitStack()
+        self._exits, self._identity, self._folder_was_given = ExitStack(), Identity(), bool(folder)
+        check_precision(self.trainer_options.get("precision"))
 
     @property
     def is_main(self) -> bool:
@@ -75,13 +83,25 @@ class Run:
     @contextmanager
     def open(self, command: str) -> Iterator[None]:
         """Claim the folder for the length of a workflow."""
-        with self._exits:
+        with any_encoding(), at_time_limit(lambda: self._requeue(command)), self._exits:
             if self.is_main:
                 logs = self.wandb != "disabled"
-                self._exits.enter_context(claimed(self.folder, command, self.options, self.protection, logs))
+                claim = claimed(self.folder, command, self.options, self.protection, logs)
+                self._identity = self._exits.enter_context(claim)
                 if self.options and not (self.folder / "config.yaml").exists():
                     write_text(self.folder / "config.yaml", yaml.safe_dump(self.options, sort_keys=False))
             yield
+
+    def _requeue(self, command: str) -> None:
+        """Requeue the SLURM job, unless it would start from nothing and so meet its time limit for ever."""
+        if not self.is_main:
+            return
+        saves = self.trainer_options.get("enable_checkpointing") is not False
+        if command in SOLVING or (command in TRAINING and saves and self._folder_was_given and self.options):
+            requeue()
+        else:
+            need = "needs --run_dir and checkpoints to resume" if command in TRAINING else "cannot resume"
+            log.warning("The time limit is near, but the job is not requeued: `%s` %s.", command, need)
 
     @cached_property
     def loggers(self) -> list[Logger]:
@@ -89,7 +109,8 @@ class Run:
         given = self.trainer_options.get("logger")
         if given not in (None, True):
             return _listed(given)
-        return _listed(self.is_main and self._exits.enter_context(tracked(self.folder, self.wandb, self.options)))
+        tracking = tracked(self.folder, self.wandb, self.options, self._identity)
+        return _listed(self.is_main and self._exits.enter_context(tracking))
 
     def trainer(self, model: SurrogateModule | None = None, checkpoint: Path | None = None, **changes: Any) -> Trainer:
         """A Trainer. Given a built model, it trains for the model's planned steps unless a limit was set."""
@@ -102,8 +123,7 @@ class Run:
         if options.get("check_val_every_n_epoch") is None:
             interval = options["val_check_interval"] = options.get("val_check_interval") or _validation_interval(model)
             options["check_val_every_n_epoch"] = 1 if isinstance(interval, float) else None
-        if options.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
-            options["accelerator"] = "cpu"  # Not Apple's MPS, which has no float64.
+        options.update(usable_devices(options))
         if options.get("strategy") == "fsdp":
             options["strategy"] = Sharded()
 
