@@ -10,18 +10,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_dlrom.cli.help import FULL_HELP, HELP
+from lightning_dlrom.console import any_encoding
 from lightning_dlrom.errors import DLROMError, InputError, Interrupted
 
 # name: (module in lightning_dlrom.workflows, help)
 COMMANDS = {
-    "generate": ("prepare", "solve the snapshot set into the cache and print its path"),
-    "advise": ("prepare", "give the latent dimension for a tolerance, with no training"),
-    "fit": ("fit", "generate, train, test and report"),
+    "generate": ("prepare", "solve the PDE for many inputs, and print where the solutions are kept"),
+    "advise": ("prepare", "say how large the latent space must be, with no training"),
+    "fit": ("fit", "make a surrogate: solve, train, test and report"),
     "validate": ("evaluate", "measure a checkpoint on the validation split"),
     "test": ("evaluate", "measure a checkpoint on the test split"),
     "predict": ("evaluate", "run a surrogate or a checkpoint on inputs"),
-    "study": ("study", "train nested autoencoders over n, against both tails"),
-    "compare": ("compare", "rank DL-ROM, POD-NN and POD-GPR, and keep the best"),
+    "study": ("study", "show how the error falls as the latent space grows"),
+    "compare": ("compare", "fit DL-ROM, POD-NN and POD-GPR surrogates, and keep the best"),
     "export": ("export", "write a surrogate as ONNX or torch.export"),
     "uq": ("uq", "estimate statistics from a surrogate and a few true solves"),
     "invert": ("invert", "infer the input from point observations"),
@@ -38,7 +40,8 @@ def main(problem: type[Any] | None = None, presets: Path | None = None, args: Se
     """
     args = list(sys.argv[1:] if args is None else args)
     try:
-        _run(problem, presets, args)
+        with any_encoding():
+            _run(problem, presets, args)
     finally:
         _take_back_from_petsc(args)
 
@@ -55,10 +58,11 @@ def _take_back_from_petsc(args: list[str]) -> None:
 def _run(problem: type[Any] | None, presets: Path | None, args: list[str]) -> None:
     place = next((i for i, arg in enumerate(args) if arg in COMMANDS), None)
     if place is None:
-        asked = bool({"-h", "--help"} & set(args))
+        asked = bool({*HELP, *FULL_HELP} & set(args))
         listed = "\n".join(f"  {name:<9} {text}" for name, (_, text) in COMMANDS.items())
         print(
-            f"usage: {_program()} SUBCOMMAND [options]\n\n{listed}\n\nSUBCOMMAND --help lists its options.",
+            f"usage: {_program()} SUBCOMMAND [options]\n\n{listed}\n\n"
+            "Start with `fit`. SUBCOMMAND --help lists its main options, and --help_all every one.",
             file=sys.stdout if asked else sys.stderr,
         )
         sys.exit(0 if asked else 2)
@@ -71,9 +75,7 @@ def _run(problem: type[Any] | None, presets: Path | None, args: list[str]) -> No
 
         with warnings.catch_warnings():
             _set_up_messages()
-            cli = CommandLine(
-                args[place], COMMANDS[args[place]][0], problem, presets, _program(), args[:place], args[place + 1 :]
-            )
+            cli = CommandLine(args[place], problem, presets, _program(), args[:place], args[place + 1 :])
             cli.execute()
     except DLROMError as error:
         print(f"error: {error}", file=sys.stderr)

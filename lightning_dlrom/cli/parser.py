@@ -13,6 +13,8 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 import lightning_dlrom
 from lightning_dlrom.callbacks.tracking import Mode, flattened
+from lightning_dlrom.cli.entry import COMMANDS
+from lightning_dlrom.cli.help import FULL_HELP, HELP, short_help
 from lightning_dlrom.cli.imports import imports_limited
 from lightning_dlrom.data.arrays import ArrayDataModule
 from lightning_dlrom.data.generated import ProblemDataModule
@@ -23,6 +25,8 @@ from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.workflows.run import TRAINER_DEFAULTS, Run
 
 MODELS = ("DLROM", "InvertibleOperator")
+# The arguments of a workflow that are built from options, and are not options themselves.
+BUILT = ("model", "data", "run")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 # The options that name where things go. Any other may name a file that is read.
 DESTINATIONS = ("out", "run_dir", "trainer", "data.cache_dir")
@@ -37,29 +41,29 @@ class CommandLine(LightningCLI):
     def __init__(
         self,
         command: str,
-        module: str,
         problem: type[Any] | None,
         presets: Path | None,
         program: str,
         before: list[str],
         args: list[str],
     ) -> None:
+        module, summary = COMMANDS[command]
         self.workflow = getattr(import_module(f"lightning_dlrom.workflows.{module}"), command)
         self.needs = inspect.signature(self.workflow).parameters
-        self.problem_class, self.presets = problem, presets
-        if (
-            problem is None
-            and get_type_hints(self.workflow).get("data") is ProblemDataModule
-            and not {"-h", "--help"} & set(args)
-        ):
-            raise InputError(
-                f"`{command}` needs a solver. Run it through a recipe, as in `python -m recipes.darcy {command}`."
-            )
+        self.command, self.problem_class, self.presets = command, problem, presets
+        self.own = {name: each for name, each in self.needs.items() if name not in BUILT}
+        required = "".join(f" --{name} VALUE" for name, each in self.own.items() if each.default is each.empty)
+        description = f"{summary[0].upper()}{summary[1:]}."
+        if problem is None and get_type_hints(self.workflow).get("data") is ProblemDataModule:
+            advice = f"`{command}` needs a solver. Run it through a recipe, as in `python -m recipes.darcy {command}`."
+            if not {*HELP, *FULL_HELP} & set(args):
+                raise InputError(advice)
+            description += f" {advice}"
         self.checkpoint: Path | None = None
         self.saved: dict[str, Any] = {}
         self.typed = _values([*before, *args])
-        layers, model_class, args = self._layers(command, before, args)
-        self.arguments = [*(x for layer in layers for x in ("--config", json.dumps(layer))), *args]
+        self.layers, model_class, args = self._layers(command, before, args)
+        self.arguments = [*(x for layer in self.layers for x in ("--config", json.dumps(layer))), *args]
         with imports_limited(self.checkpoint, self.saved, self._given() if self.saved else None):
             super().__init__(
                 getattr(lightning_dlrom, model_class),
@@ -69,7 +73,8 @@ class CommandLine(LightningCLI):
                 seed_everything_default=0,
                 parser_kwargs={
                     "prog": f"{program} {command}",
-                    "description": (self.workflow.__doc__ or "").partition("\n")[0],
+                    "usage": f"%(prog)s{required} [options]",  # The parser's own would bury each error in 80 lines.
+                    "description": description,
                 },
                 run=False,
                 auto_configure_optimizers=False,
@@ -131,7 +136,7 @@ class CommandLine(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         others = ", ".join(name for name in self._preset_names() if name != "default") or "none here"
-        parser.add_argument("--preset", type=str | None, help=f"A packaged config; repeatable. Choices: {others}.")
+        parser.add_argument("--preset", type=str | None, help=f"Ready-made options, repeatable: {others}.")
         parser.add_argument("--run_dir", type=Path | None, help="The run folder; by default a new one under runs/.")
         parser.add_argument(
             "--overwrite", action="store_true", help="Replace files that are in the way, but none that is being read."
@@ -146,9 +151,17 @@ class CommandLine(LightningCLI):
         if self.problem_class is not None:
             parser.add_class_arguments(self.problem_class, "problem", fail_untyped=False)
             parser.link_arguments("problem", "data.problem", apply_on="instantiate")
-        parser.add_function_arguments(self.workflow, skip={"model", "data", "run"}, as_group=False)
+        parser.add_function_arguments(self.workflow, skip=set(BUILT), as_group=False)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if set(FULL_HELP) & set(self.arguments):
+            parser.print_help()
+            parser.exit()
+        if set(HELP) & set(self.arguments):
+            given = {key: value for layer in self.layers for key, value in flattened(layer).items()}
+            has_presets = bool(set(self._preset_names()) - {"default"})
+            print(short_help(parser, self.command, list(self.own), given, has_presets))
+            parser.exit()
         self.config = parser.parse_args(self.arguments)
         if self.config["preset"] is not None:
             raise InputError("A config file cannot name a preset. Pass --preset on the command line.")
