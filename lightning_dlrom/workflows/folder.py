@@ -70,7 +70,8 @@ def claimed(
     results = [name for name in RESULTS.get(command, ()) if wandb or name not in _WANDB_LINKS]
     with _locked(folder):
         resumed = _same_run(folder, record, protection.overwrite)
-        record["id"] = (resumed or {}).get("id") or uuid.uuid4().hex[:12]
+        earlier_id = (resumed or {}).get("id")
+        record["id"] = earlier_id or uuid.uuid4().hex[:12]
         in_the_way = _in_the_way(folder, results, resumed)
         protection.check(in_the_way, "--run_dir")
         if resumed is not None:
@@ -81,7 +82,7 @@ def claimed(
         set_aside = {path: path.rename(partial_name(path)) for path in in_the_way}
         write_json(folder / MARKER, {**record, "finished": False})
         try:
-            yield Identity(record["id"], resumed is not None)
+            yield Identity(record["id"], earlier_id is not None)
         except BaseException as stop:
             left = [path.relative_to(folder).as_posix() for path in _present(folder, results)]
             if isinstance(stop, DLROMError) and resumed is None and set(left) <= set(_WANDB_LINKS):
