@@ -1,5 +1,7 @@
 """What the benchmarks share: the recipes as their command lines configure them, and timed fits."""
 
+import contextlib
+import io
 import json
 import logging
 import tempfile
@@ -18,6 +20,7 @@ from lightning_dlrom.cli.parser import CommandLine
 from lightning_dlrom.report import Table
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array
+from lightning_dlrom.workflows.compare import compare
 from lightning_dlrom.workflows.fit import train
 from lightning_dlrom.workflows.run import Run
 from recipes import PRESETS
@@ -52,6 +55,13 @@ def timed_fit(model: Any, data: Any, options: dict[str, Any] | None = None, **li
     with tempfile.TemporaryDirectory() as folder:
         run = Run(folder, {**(options or {}), "enable_progress_bar": False, **limits}, "disabled")
         return train(model, data, run, None)[0]
+
+
+def ranking_of(model: Any, data: Any, options: dict[str, Any] | None = None) -> tuple[Any, list[dict[str, Any]]]:
+    """The surrogate that `compare` keeps, and its ranking of the methods."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        kept = compare(model, data, Run(folder, {**(options or {}), "enable_progress_bar": False}, "disabled"))
+        return kept, json.loads(Path(folder, "metrics.json").read_text())["ranking"]
 
 
 def errors_of(predict: Callable[[Array], Array], snapshots: Snapshots, split: Split = "test") -> Figures:

@@ -1,23 +1,18 @@
 """Defaults on other projects' snapshot sets, and against `compare` and EZyRB on small parametric sets."""
 
 import argparse
-import contextlib
-import io
-import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.common import errors_of, show, timed_fit
+from benchmarks.common import errors_of, ranking_of, show, timed_fit
 from benchmarks.peers import FNO_SETTINGS, ezyrb_rbf, fno
-from lightning_dlrom import DLROM, ArrayDataModule, Run
+from lightning_dlrom import DLROM, ArrayDataModule
 from lightning_dlrom.problems.embedded import Diffusion
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.workflows.compare import compare
 
 COMPARED = ["fit %", "`compare` keeps", "its %", "fit / that"]
 
@@ -25,9 +20,7 @@ COMPARED = ["fit %", "`compare` keeps", "its %", "fit / that"]
 def compared(data: ArrayDataModule) -> list[Any]:
     """From `compare` with all defaults: the default fit's error, the method kept and its error, and their ratio."""
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        compare(DLROM(), data, Run(folder, {"enable_progress_bar": False}, "disabled"))
-        ranking = json.loads(Path(folder, "metrics.json").read_text())["ranking"]
+    ranking = ranking_of(DLROM(), data)[1]
     errors = {row["method"]: 100 * row["test"]["relative"] for row in ranking}
     kept = ranking[0]["method"]
     return [errors["DL-ROM"], kept, errors[kept], errors["DL-ROM"] / errors[kept]]

@@ -292,11 +292,12 @@ def test_the_search_follows_a_diagonal_valley_to_its_floor(a, b):
     assert searched(error, {"a": list(range(9)), "b": list(range(9))}) == ({"a": a, "b": b}, 1)
 
 
-def test_the_table_compares_with_the_best_peer_and_not_with_the_coarse_solver(folder):
+def test_the_table_compares_with_the_best_peer_and_not_with_the_coarse_solver_or_ourselves(folder):
     errors = {"ours": (0.01, 0.001), "FNO": (0.02, None), "pyMOR": (0.5, 0.008), "coarse solver": (1e-6, 1e-6)}
+    errors[results.COMPARE] = (1e-5, 1e-5)
     for contender, pair in errors.items():
         for count, error in zip((100, 1000), pair, strict=True):
             results.Row("p", count, contender, error, 1.0, 1e-6, 1, {"n": 7, "family": "local"}).store()
     text = results.tables([("p", 100), ("p", 1000), ("unrun", 100)], list(errors))
-    assert "| p | 1000 | 0.1 | failed | 0.8 | 0.0001 | 8 | 7 | local |" in text
+    assert "| p | 1000 | 0.1 | failed | 0.8 | 0.0001 | 0.001 | 8 | 7 | local |" in text
     assert "over 2 cases: geometric mean 4, least 2." in text

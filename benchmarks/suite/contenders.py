@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import errors_of, seconds_of, timed_fit
+from benchmarks.common import errors_of, ranking_of, seconds_of, timed_fit
 from benchmarks.peers import KERNEL_PEERS, Predictor, Setting, fno, with_validation
 from benchmarks.suite.problem import Problem
-from benchmarks.suite.results import COARSE, OURS, Row
+from benchmarks.suite.results import COARSE, COMPARE, OURS, Row
 from lightning_dlrom import DLROM, ArrayDataModule
 
 # By the dimensions of space. Those in 1D and 2D suit half a minute on a CPU, and 3D is sized for a step of like cost.
@@ -52,6 +52,12 @@ def _ours(problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
     return lambda rows: rom(rows.reshape(-1, *shape)), notes
 
 
+def _compare(problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
+    (rom, ranking), shape = ranking_of(DLROM(), data, limits.trainer), data.load().inputs.space.shape
+    errors = {row["method"]: row["test"]["relative"] for row in ranking}
+    return lambda rows: rom(rows.reshape(-1, *shape)), {"kept": ranking[0]["method"], **errors}
+
+
 def _fno(shrink: int, problem: Problem, data: ArrayDataModule, limits: Limits) -> Fitted:
     snapshots = with_validation(data.load())
     space = snapshots.outputs.space
@@ -84,6 +90,7 @@ CONTENDERS: dict[str, Callable[[Problem, ArrayDataModule, Limits], Fitted]] = {
     "small FNO": partial(_fno, 2),
     **{label: partial(_kernel_peer, label) for label in ("tuned kernel", "EZyRB POD-RBF", "pyMOR")},
     COARSE: _coarse,
+    COMPARE: _compare,
 }
 
 

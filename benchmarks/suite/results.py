@@ -10,8 +10,8 @@ from typing import Any
 from benchmarks.common import RESULTS
 from lightning_dlrom.storage import write_json
 
-OURS, COARSE = "ours", "coarse solver"
-NO_PEERS = (OURS, COARSE)
+OURS, COARSE, COMPARE = "ours", "coarse solver", "our compare"
+NO_PEERS = (OURS, COARSE, COMPARE)
 
 Case = tuple[str, int]
 """A problem's name and a number of snapshots."""
@@ -80,7 +80,7 @@ def tables(cases: list[Case], contenders: list[str]) -> str:
         errors.append([*case, *percents, advantage(rows), notes.get("n"), notes.get("family")])
         costs.append([*case, *(row and f"{row.seconds:.1f} s, {1e6 * row.query_seconds:.0f} µs" for row in line)])
     parts = [
-        "Mean relative error in per cent, of the worst field. The coarse solver is no peer.",
+        "Mean relative error in per cent, of the worst field. The coarse solver and our `compare` are no peers.",
         _markdown(["Problem", "Snapshots", *names, "best peer / ours", "n", "Family"], errors),
     ]
     if ratios := [ratio for rows in found.values() if (ratio := advantage(rows)) is not None]:
