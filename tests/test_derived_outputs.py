@@ -12,6 +12,7 @@ from lightning_dlrom import DLROM, ArrayDataModule, ProblemDataModule
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.fields import Normal
 from lightning_dlrom.models.derived import learn_derived
+from lightning_dlrom.models.gpr import PODGPR
 from lightning_dlrom.snapshots import Side
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import Surrogate
@@ -243,3 +244,10 @@ def test_a_local_field_of_a_rough_input_is_learnt_by_a_network():
         learnt, _ = learn_derived(snapshots, torch.nn.Identity(), torch.nn.Identity(), torch.float32, limits)
         errors.append(np.abs(learnt["square"](mu[test], check=False) - mu[test] ** 2).mean())
     assert errors[1] < 0.3 * errors[0]
+
+
+def test_pod_gpr_has_the_derived_outputs_too(rod):
+    PODGPR().fit(rod_data(rod).load())[0].save("gpr.pt")
+    rom, mu = lightning_dlrom.load("gpr.pt"), new_inputs(20)
+    for name, wanted in exact(mu).items():
+        assert rom.derived[name](mu, check=False).reshape(wanted.shape) == pytest.approx(wanted, abs=1e-3)

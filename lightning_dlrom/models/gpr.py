@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_dlrom.assessment.errors import Figures, measure, on_arrays
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.models.calibration import law_of
+from lightning_dlrom.models.derived import learn_derived
 from lightning_dlrom.models.features import applied
 from lightning_dlrom.models.kernel_fit import LIKELY, CrossValidation, KernelFit, Transforms, level_chart, likeliest
 from lightning_dlrom.models.loss import Loss
@@ -18,6 +19,7 @@ from lightning_dlrom.reduction import Basis, is_best_centred
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.bottleneck import Bottleneck
+from lightning_dlrom.training.limits import NO_TRIALS
 
 # Modes stop at the round-off of their POD, or where more would take minutes.
 TOLERANCE, OUTPUT_MODES = 1e-7, 512
@@ -41,7 +43,7 @@ class PODGPR:
         """Fit the kernel to a set, such as `datamodule.load()` gives.
 
         Returns:
-            The surrogate, and its validation errors from before the validation split joined its centres.
+            The surrogate with any derived outputs, and its validation errors from before that split joined its centres.
         """
         inputs, outputs, tuned = snapshots.inputs, snapshots.outputs, self._tuned(snapshots)
         size = (self.latent_dim, 0.0) if self.latent_dim else (OUTPUT_MODES, TOLERANCE)
@@ -59,14 +61,17 @@ class PODGPR:
             return PhysicalNetworks(phi, encoder, decoder, basis.rank)
 
         networks = regressing(x, y)
-        apply = on_arrays(networks.chain())
+        validated = networks.chain()
+        apply = on_arrays(validated)
         validation = measure(snapshots, "val", {"rom": lambda mu, u: apply(mu)})["rom"]
         if len(x) < self.max_centres:
             x_val, y_val = (applied(layer, side, "val") for layer, side in layers)
             networks = regressing(torch.cat([x, x_val]), torch.cat([y, y_val]))
-        made = calibrated(networks.chain(), snapshots, method="POD-GPR", latent_dim=basis.rank)
+        network = networks.chain()
+        made = calibrated(network, snapshots, method="POD-GPR", latent_dim=basis.rank)
+        derived, _ = learn_derived(snapshots, network, validated, torch.float64, NO_TRIALS)
         bottleneck = Bottleneck.of(networks, inputs.take(inputs.splits["train"][:1]))
-        return made.with_parts(bottleneck=bottleneck, law=law_of(snapshots)), validation
+        return made.with_parts(derived=derived, bottleneck=bottleneck, law=law_of(snapshots)), validation
 
     def _tuned(self, snapshots: Snapshots) -> KernelFit:
         options = with_rivals(Transforms(snapshots.inputs.unskewed, amplitude=False), snapshots)
