@@ -46,7 +46,7 @@ def configured(line: str) -> tuple[Any, Any, dict[str, Any]]:
         logging.getLogger(name).setLevel(logging.ERROR)
     recipe, *options = line.split()
     problem = getattr(import_module(f"recipes.{recipe}"), recipe.capitalize())
-    parsed = CommandLine("fit", "fit", problem, PRESETS / recipe, recipe, [], options)
+    parsed = CommandLine("fit", problem, PRESETS / recipe, recipe, [], options)
     return parsed.config_init["model"], parsed.config_init["data"], parsed.run.trainer_options
 
 
