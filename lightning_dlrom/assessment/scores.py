@@ -16,5 +16,10 @@ def score(errors: Array, norms: Array, floor: float) -> float:
 
     It ranks as the relative error does. With `sizes` it is a share of the solutions' spread, whatever their offset.
     """
+    return float(np.nan_to_num(np.mean(terms(errors, norms, floor)), nan=np.inf, posinf=np.inf))
+
+
+def terms(errors: Array, norms: Array, floor: float) -> Array:
+    """What `score` is the mean of. The last axis runs over the samples."""
     level = norms.mean() or 1.0
-    return float(np.nan_to_num(np.mean(errors * level / np.maximum(norms, floor * level)), nan=np.inf, posinf=np.inf))
+    return errors * level / np.maximum(norms, floor * level)

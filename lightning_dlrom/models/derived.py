@@ -10,13 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from lightning_dlrom.assessment.scores import score
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.shapes import SHAPES_ARE_INPUTS
 from lightning_dlrom.models.calibration import with_bounds
 from lightning_dlrom.models.compressed import Compressed
 from lightning_dlrom.models.dlrom import DLROM
-from lightning_dlrom.models.held_out import network_errors, score
+from lightning_dlrom.models.held_out import network_errors
 from lightning_dlrom.models.loss import Loss
 from lightning_dlrom.models.search import STILL_HELPS
 from lightning_dlrom.models.trials import has_time, train_briefly

@@ -1,4 +1,4 @@
-"""The snapshots on which candidates are compared, and the error that they are compared by."""
+"""The snapshots on which candidates are compared, and when one has beaten another."""
 
 import math
 
@@ -8,6 +8,7 @@ from torch import nn
 
 from lightning_dlrom.assessment.coordinates import cases_of
 from lightning_dlrom.assessment.errors import on_arrays
+from lightning_dlrom.assessment.scores import sizes
 from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import Array, Indices
 
@@ -34,25 +35,6 @@ def folds(snapshots: Snapshots, cases_wanted: int, most: int) -> list[Indices]:
     size = max(1, int(FOLD_SHARE * (len(others) + held)))
     more = min(most - 1, math.ceil((cases_wanted - held) / size), (len(others) - 1) // size)
     return [splits["val"], *(splits["train"][np.isin(cases, others[k * size : (k + 1) * size])] for k in range(more))]
-
-
-def sizes(outputs: Side, rows: Array) -> Array:
-    """‖v‖ of each flat row, where all fields count equally and the solutions vary by about 1."""
-    return outputs.space.norm(rows * outputs.frame.weights)
-
-
-def score(errors: Array, norms: Array, floor: float) -> float:
-    """The mean of ‖e‖ / max(‖u‖, floor · mean ‖u‖), times mean ‖u‖.
-
-    It ranks as the relative error does. With `sizes` it is a share of the solutions' spread, whatever their offset.
-    """
-    return float(np.nan_to_num(np.mean(terms(errors, norms, floor)), nan=np.inf, posinf=np.inf))
-
-
-def terms(errors: Array, norms: Array, floor: float) -> Array:
-    """What `score` is the mean of. The last axis runs over the samples."""
-    level = norms.mean() or 1.0
-    return errors * level / np.maximum(norms, floor * level)
 
 
 def is_within_chance(gains: Array) -> bool:

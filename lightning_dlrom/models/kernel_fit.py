@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.assessment.coordinates import some_rows
+from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.models.features import applied, input_transform, stacked
-from lightning_dlrom.models.held_out import folds, score, sizes
+from lightning_dlrom.models.held_out import folds
 from lightning_dlrom.models.kernel_tuning import (
     MAX_SEPARATE,
     MOST_STEPS,
@@ -82,7 +83,7 @@ class KernelFit:
     errors: list[tuple[Array, Array]]
 
     def score(self, floor: float, count: int | None = None) -> float:
-        """Its `held_out.score` on the first so many folds, or on all."""
+        """Its `scores.score` on the first so many folds, or on all."""
         errors, norms = np.hstack(self.errors[:count])
         return score(errors, norms, floor)
 

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_dlrom.assessment.coordinates import some_rows
+from lightning_dlrom.assessment.scores import score, sizes, terms
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.features import stacked
 from lightning_dlrom.models.finishing import CENTRES, SHARES
-from lightning_dlrom.models.held_out import is_within_chance, network_errors, score, sizes, terms
+from lightning_dlrom.models.held_out import is_within_chance, network_errors
 from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.plan import Plan
 from lightning_dlrom.models.spanning import Span, wide_enough

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.choices import Choice, Choices
 from lightning_dlrom.models.architectures import Request
 from lightning_dlrom.models.dense import Dense
 from lightning_dlrom.models.family import Family
-from lightning_dlrom.models.held_out import score, sizes
 from lightning_dlrom.models.kernel_fit import KernelFit, best_kernel
 from lightning_dlrom.models.narrowing import UNNOTICED
 from lightning_dlrom.models.operator import Operator

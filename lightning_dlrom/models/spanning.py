@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from lightning_dlrom.assessment.errors import on_arrays
-from lightning_dlrom.models.held_out import sizes
+from lightning_dlrom.assessment.scores import sizes
 from lightning_dlrom.reduction import Basis, most_modes
 from lightning_dlrom.snapshots import USUAL_RANK, Side, Snapshots
 from lightning_dlrom.spaces import Array
@@ -38,7 +38,7 @@ def wide_enough(snapshots: Snapshots, centred: bool, lost: float, network: nn.Mo
     Args:
         snapshots: The set.
         centred: Whether the basis has the training mean as its offset.
-        lost: What it may lose, in the norm of `held_out.sizes`.
+        lost: What it may lose, in the norm of `scores.sizes`.
         network: Maps flat inputs to the answers. Without one, the answers are sums of training solutions.
         most: The most further answers that it is asked for.
     """

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from lightning_dlrom.assessment.coordinates import some_rows
-from lightning_dlrom.models.held_out import CLEAR_GAIN, sizes
+from lightning_dlrom.assessment.scores import sizes
+from lightning_dlrom.models.held_out import CLEAR_GAIN
 from lightning_dlrom.snapshots import Side
 from lightning_dlrom.surrogate.times import cardinal_spline, states_of
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_dlrom.assessment.coordinates import some_rows
-from lightning_dlrom.models.held_out import CLEAR_GAIN, folds, network_errors, score
+from lightning_dlrom.assessment.scores import score
+from lightning_dlrom.models.held_out import CLEAR_GAIN, folds, network_errors
 from lightning_dlrom.models.kernel_fit import KernelFit
 from lightning_dlrom.models.loss import Loss, Scales
 from lightning_dlrom.models.plan import Plan, planned_seconds
