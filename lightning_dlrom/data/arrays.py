@@ -97,7 +97,7 @@ class ArrayDataModule(SnapshotDataModule):
         cells: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(teacher="none", **kwargs)
         self.given, self.given_test = (inputs, outputs), (test_inputs, test_outputs)
         self.mesh, self.mass, self.snapshots, self.spaces = mesh, mass, snapshots, spaces
         self.axes, self.pair_by = (inputs_axis, outputs_axis), pair_by

@@ -4,36 +4,35 @@ import copy
 import hashlib
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
-from lightning_dlrom.choices import announce
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
+from lightning_dlrom.data.coarse import CoarseSolver, with_options
 from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived
 from lightning_dlrom.data.generation import generate, has_own_layers, law_signature, locked
-from lightning_dlrom.data.lessons import Lesson, School, Unaided, could_help
+from lightning_dlrom.data.lessons import STREAM, Lesson, School, Unaided, could_help
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
 from lightning_dlrom.data.store import Store, write_note
 from lightning_dlrom.errors import InputError, SolverError, StorageError
 from lightning_dlrom.executors import LocalWorkers, Workers
+from lightning_dlrom.fields import draw
 from lightning_dlrom.problems import Problem
 from lightning_dlrom.problems.base import Backend, Solver
 from lightning_dlrom.problems.failures import describe_failures
 from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.problems.system import imbalance
 from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots
-from lightning_dlrom.spaces import Array
+from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.surrogate import Surrogate
-from lightning_dlrom.teachers.selection import Kind
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +90,14 @@ def _admit_failures(store: Store, data: SnapshotDataModule, count: int | None) -
     return inputs
 
 
+def _copy_of(problem: Problem) -> Problem:
+    """A problem for calls in this process. What they cached on the original would count as another problem."""
+    try:
+        return copy.deepcopy(problem)
+    except TypeError:  # It holds a module or a stream.
+        return copy.copy(problem)
+
+
 class ProblemDataModule(SnapshotDataModule):
     """Snapshots of a problem, solved in worker processes and cached.
 
@@ -106,8 +113,9 @@ class ProblemDataModule(SnapshotDataModule):
         symmetries: Train on the images under the problem's symmetries as well.
         adopt: A set to keep using from now on, after an edit that you know leaves its solutions as they are.
         solve_timeout: The seconds after which a solve counts as failed; by default it follows the other solves' times.
-        teacher: What labels further inputs when solves are few. "auto" takes the best one, if it helps.
-        n_labels: The most labels.
+        coarse: A cheaper version of the problem, which may teach: the options that differ, such as {cells: 25}.
+            From Python, also another problem.
+        coarse_mesh: A mesh file for that version; by default `mesh`.
     """
 
     def __init__(
@@ -123,8 +131,8 @@ class ProblemDataModule(SnapshotDataModule):
         symmetries: bool = True,
         adopt: Path | None = None,
         solve_timeout: float | None = None,
-        teacher: Kind = "auto",
-        n_labels: int = 4096,
+        coarse: dict[str, Any] | Problem | None = None,
+        coarse_mesh: Path | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(skip_failed=skip_failed, **kwargs)
@@ -134,12 +142,13 @@ class ProblemDataModule(SnapshotDataModule):
             raise InputError(f"workers must be at least 1, not {workers}. Leave it out to use every core.")
         if solve_timeout is not None and not solve_timeout > 0:
             raise InputError(f"solve_timeout must be a positive number of seconds, not {solve_timeout}.")
-        if teacher not in get_args(Kind) or n_labels < 1:
-            raise InputError(
-                f"teacher must be one of {', '.join(get_args(Kind))}, and n_labels at least 1; "
-                f"got {teacher!r} and {n_labels}."
-            )
-        self.teacher, self.n_labels = teacher, n_labels
+        has_coarse = coarse is not None or coarse_mesh is not None
+        if self.teacher == "coarse" and not has_coarse:
+            raise InputError("Name the cheaper version by the options that differ, as in --data.coarse.cells 25.")
+        if has_coarse and snapshots is not None:
+            raise InputError("--data.snapshots solves nothing, not even --data.coarse. Leave one of them out.")
+        self.coarse = (problem if coarse is None else coarse) if has_coarse else None
+        self.coarse_mesh = coarse_mesh and Path(coarse_mesh).resolve()
         self.problem, self.n_snapshots, self.backend = problem, n_snapshots, backend
         self.cache_dir = Path(cache_dir or user_cache_path("lightning_dlrom")).expanduser().resolve()
         self.workers = workers if isinstance(workers, Workers) else LocalWorkers(workers)
@@ -147,7 +156,8 @@ class ProblemDataModule(SnapshotDataModule):
         self.symmetries, self.solve_timeout = symmetries, solve_timeout
         self.adopt = adopt and Path(adopt).expanduser().resolve()
         self._pool: SolverPool | None = None
-        self._teachable: Store | None = None
+        self._store: Store | None = None
+        self._with_tangents = False
         self._earlier_solves = 0
         self._advice: dict[tuple[float, Measure], Advice] = {}
 
@@ -173,11 +183,7 @@ class ProblemDataModule(SnapshotDataModule):
 
     @property
     def _problem_copy(self) -> Problem:
-        """The problem, for calls in this process. What they cached on the original would count as another problem."""
-        try:
-            return copy.deepcopy(self.problem)
-        except TypeError:  # It holds a module or a stream.
-            return copy.copy(self.problem)
+        return _copy_of(self.problem)
 
     @property
     def _backend(self) -> str:
@@ -211,7 +217,7 @@ class ProblemDataModule(SnapshotDataModule):
                     raise InputError(f"{self.adopt} was drawn with another seed. Add --data.seed {seed} to adopt it.")
                 cache.adopt(self.adopt)
             train = self.split(np.arange(self.n_snapshots))["train"]
-            differentiated = train if self._seeks_teacher(pool, len(train)) else train[:0]
+            differentiated = train if self._seeks_tangents(pool, len(train)) else train[:0]
             store = generate(self._problem_copy, cache, self.n_snapshots, self.skip_failed, differentiated)
             pool.patience.learn(store.seconds, is_first=True)
         return store
@@ -219,6 +225,7 @@ class ProblemDataModule(SnapshotDataModule):
     def _load(self) -> Snapshots:
         if self.snapshots is not None:
             return stored_snapshots(Store(self.snapshots), self)
+        self._coarse_problem  # noqa: B018 (wrong options are refused before the solves, not after them)
         with self.solver() as pool:
             store, problem = self._generate(), self._problem_copy
             snapshots = stored_snapshots(store, self, self.n_snapshots)
@@ -227,35 +234,54 @@ class ProblemDataModule(SnapshotDataModule):
             if self.symmetries:
                 _add_symmetries(problem, snapshots, pool, store)
             add_derived(snapshots, pool)
-            self._teachable = store if self._seeks_teacher(pool, snapshots.count("train")) else None
+            self._store, self._with_tangents = store, self._seeks_tangents(pool, snapshots.count("train"))
         return snapshots
 
-    def _seeks_teacher(self, pool: SolverPool, n_train: int) -> bool:
-        if self.teacher == "none" or not pool.has_system or self._as_checkpoint_2:
+    def _seeks_tangents(self, pool: SolverPool, n_train: int) -> bool:
+        if self.teacher in ("none", "coarse") or not pool.has_system or self._as_checkpoint_2:
             return False
         return self.teacher != "auto" or could_help(n_train, self.n_labels, pool.output_space.size)
 
-    def teach(self, unaided: Unaided) -> None:
-        snapshots, began = self.load(), time.perf_counter()
-        if (store := self._teachable) is None:
+    @cached_property
+    def _coarse_problem(self) -> Problem | None:
+        """The cheaper version, if there is one and it may teach."""
+        if self.coarse is None or self.teacher not in ("auto", "coarse"):
+            return None
+        return self.coarse if isinstance(self.coarse, Problem) else with_options(self._problem_copy, self.coarse)
+
+    @contextmanager
+    def _coarse_solver(self, input_space: Space) -> Iterator[CoarseSolver | None]:
+        """It has workers of its own. They and the true solver's are only ever asked in turn."""
+        if (problem := self._coarse_problem) is None:
+            yield None
             return
-        sampler, path = snapshots.sampler(), Lesson.path(store, snapshots, [self.teacher, self.n_labels])  # type: ignore[misc]
+        mesh = self.coarse_mesh or self.mesh
+        backend = _copy_of(problem).backend(self.backend, mesh)
+        with SolverPool.open(problem, backend, self.workers, mesh, self.solve_timeout) as pool:
+            yield CoarseSolver(pool, input_space)
+
+    def _taught(self, snapshots: Snapshots, unaided: Unaided) -> tuple[Snapshots, dict[str, Any]] | None:
+        if (store := self._store) is None or not (self._with_tangents or self._coarse_problem):
+            return None
+        sampler = snapshots.sampler()  # type: ignore[misc]
         with ExitStack() as stack:
-            if not path.exists() and not os.access(store.folder, os.W_OK):
-                log.warning("No teacher is sought, since its labels could not be stored in %s.", store.folder)
-                return
-            if not path.exists():
+            coarse = stack.enter_context(self._coarse_solver(snapshots.inputs.space))
+            path = Lesson.path(store, snapshots, [self.teacher, self.n_labels, *(coarse.key if coarse else [])])
+            if (lesson := Lesson.stored(path, coarse)) is None:
+                if not os.access(store.folder, os.W_OK):
+                    log.warning("No teacher is sought, since its labels could not be stored in %s.", store.folder)
+                    self._store = None
+                    return None
                 stack.enter_context(locked(path.with_suffix(".lock")))
-            if not path.exists():  # Another run, or another rank, may have made it meanwhile.
-                school = School(snapshots, store, sampler, stack.enter_context(self.solver()))
-                school.lesson(self.teacher, self.n_labels, unaided).save(path)
-            lesson = Lesson.load(path)
-            taught = lesson.joined_to(snapshots, sampler, self.seed)
+                lesson = Lesson.stored(path, coarse)  # Another run, or another rank, may have made it meanwhile.
+            if lesson is None:
+                school = School(snapshots, store, sampler, stack.enter_context(self.solver()), coarse)
+                lesson = school.lesson(self.teacher, self.n_labels, unaided, self._with_tangents)
+                lesson.save(path)
+            taught = lesson.joined_to(snapshots, lambda numbers: draw(sampler, self.seed, numbers, STREAM))
             if snapshots.derived and not taught.derived:
                 add_derived(taught, stack.enter_context(self.solver()))
-        announce({"teacher": lesson.choice})
-        self._loaded, self._teachable, self.teaching = taught, None, lesson.figures
-        self.teaching_seconds = time.perf_counter() - began
+        return taught, lesson.figures
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:

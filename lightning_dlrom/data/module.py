@@ -3,9 +3,8 @@
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -15,12 +14,14 @@ from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.choices import announce
 from lightning_dlrom.data.batches import VAL_BATCH_FACTOR, EvaluationBatches, TrainingBatches
 from lightning_dlrom.data.failures import describe, without
+from lightning_dlrom.data.lessons import Unaided
 from lightning_dlrom.data.screening import find_faults
 from lightning_dlrom.data.splits import BOUND_FROM, Splits, split_by_index, with_enough_calibration
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Indices
+from lightning_dlrom.teachers.selection import Kind
 
 
 class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
@@ -35,6 +36,8 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
             bound from 60 cases on.
         skip_failed: Go on without the samples whose solves failed, or that look so.
         keep_outliers: Take snapshots that look blank, blown up or like noise to be sound.
+        teacher: What labels further inputs when solves are few. "auto" takes the best one, if it helps.
+        n_labels: The most labels.
 
     Attributes:
         default_batch_size: What holds without `batch_size`. A fit sets it to suit its model.
@@ -55,12 +58,20 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         calibration_fraction: float | None = None,
         skip_failed: bool = False,
         keep_outliers: bool = False,
+        teacher: Kind = "auto",
+        n_labels: int = 4096,
     ) -> None:
         super().__init__()
         if seed < 0 or (batch_size is not None and batch_size < 1):
             raise InputError(
                 f"The seed must not be negative and the batch size at least 1; got {seed} and {batch_size}."
             )
+        if teacher not in get_args(Kind) or n_labels < 1:
+            raise InputError(
+                f"teacher must be one of {', '.join(get_args(Kind))}, and n_labels at least 1; "
+                f"got {teacher!r} and {n_labels}."
+            )
+        self.teacher, self.n_labels = teacher, n_labels
         self.batch_size, self.seed, self.skip_failed = batch_size, seed, skip_failed
         self.test_fraction, self.val_fraction, self.calibration_fraction = (
             test_fraction,
@@ -85,8 +96,7 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         """The snapshots, generated or read on first use."""
         if self._loaded is None:
             start = time.perf_counter()
-            snapshots = self._load()
-            self._loaded = snapshots if self.keep_outliers or self._as_checkpoint_2 else self._screened(snapshots)
+            self._loaded = self._screened(self._load())
             self.seconds = time.perf_counter() - start
             announce(self._loaded.choices)
         return self._loaded
@@ -101,6 +111,8 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
 
     def _screened(self, snapshots: Snapshots) -> Snapshots:
         """The set, unless some snapshots look like failed solves: those are refused, or else left out."""
+        if self.keep_outliers or self._as_checkpoint_2:
+            return snapshots
         faults = find_faults(snapshots, check_inputs=snapshots.origin.get("backend") == "files")
         if not faults:
             return snapshots
@@ -137,12 +149,23 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
                 self._as_before, self._as_checkpoint_2, self._loaded = usual
                 raise refusal from None
 
-    def teach(self, unaided: Callable[[Snapshots, bool], float]) -> None:
+    def teach(self, unaided: Unaided) -> None:
         """Add a teacher's labels to what `load` gives, if there is a teacher that helps.
 
         Args:
             unaided: The held-out score of a fit on a set: by its kernel alone, or with networks too.
         """
+        snapshots, began = self.load(), time.perf_counter()
+        if self.teacher == "none" or "teacher" in snapshots.choices or self._as_checkpoint_2:
+            return
+        if (found := self._taught(snapshots, unaided)) is not None:
+            self._loaded, self.teaching = found
+            self.teaching_seconds = time.perf_counter() - began
+            announce({"teacher": self._loaded.choices["teacher"]})
+
+    def _taught(self, snapshots: Snapshots, unaided: Unaided) -> tuple[Snapshots, dict[str, Any]] | None:
+        """The set joined to its lesson, and that lesson's figures; None if no teacher is sought."""
+        return None
 
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""

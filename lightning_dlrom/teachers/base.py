@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array, Indices
@@ -34,9 +36,14 @@ class Teacher(ABC):
 
     Attributes:
         name: What the record of choices calls it.
+        own_error: Its score on training solves that were each left out, if it knows that. One or two validation
+            solves may be easy by chance.
+        answered: Whether it answered at each of those.
     """
 
     name: str
+    own_error = 0.0
+    answered: tuple[bool, ...] = ()
 
     @abstractmethod
     def label(self, draws: Draws) -> Labels:
@@ -58,6 +65,11 @@ class Evidence:
     normals: Array
     axes: Array
     tangents: dict[int, Array]
+
+    @classmethod
+    def of_values(cls, snapshots: Snapshots) -> "Evidence":
+        """Solves with no tangents, whose ξ need not be known."""
+        return cls(snapshots, np.empty((len(snapshots.inputs.rows), 0)), np.empty((0, 0)), {})
 
     def rows(self, split: Split) -> Indices:
         """Those of a split."""

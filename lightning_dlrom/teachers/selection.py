@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal
 
 import numpy as np
 
 from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.teachers.base import Draws, Evidence, Teacher
+from lightning_dlrom.teachers.corrected import CheapSolver, Corrected
 from lightning_dlrom.teachers.galerkin import Galerkin
 from lightning_dlrom.teachers.regression import Regression
 
-Kind = Literal["auto", "projection", "regression", "none"]
+Kind = Literal["auto", "projection", "regression", "none", "coarse"]
 
 # The most validation solves that judge a teacher, and the fewest labels for each worker that time it.
 JUDGES, TIMED = 16, 3
@@ -66,14 +68,17 @@ class Judge:
         is_given = np.isfinite(solutions.sum(axis=1))
         judged = np.flatnonzero(is_given[: len(self.rows)])
         # A teacher that often declines would leave a part of the law untaught.
-        is_willing = len(judged) and is_given.mean() >= 3 / 4
-        error = self.evidence.error(solutions[judged], self.rows[judged]) if is_willing else np.inf
-        count = min(self._most, int(self._seconds / seconds)) if seconds else self._most
+        is_willing = (len(judged) or teacher.answered) and np.mean([*is_given, *teacher.answered]) >= 3 / 4
+        held_out = self.evidence.error(solutions[judged], self.rows[judged]) if len(judged) else 0.0
+        error = max(held_out, teacher.own_error) if is_willing else np.inf
+        count = min(self._most, ceil(self._seconds / seconds)) if seconds else self._most
         return Trial(teacher, error, seconds, count, float(np.hypot(error, self.students_error(count))))
 
 
-def trials(judge: Judge, pool: SolverPool, kind: Kind) -> Iterator[Trial]:
+def trials(judge: Judge, pool: SolverPool, kind: Kind, cheap: CheapSolver | None = None) -> Iterator[Trial]:
     """Each teacher that applies and that the user allows, at its best."""
+    if cheap is not None:
+        yield judge(Corrected(cheap, judge.evidence.snapshots.inputs, judge.evidence.snapshots.outputs))
     if not judge.evidence.tangents:
         return
     regression = Regression(judge.evidence)
