@@ -14,6 +14,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
 from lightning_dlrom import DLROM, Run
+from lightning_dlrom.data import generation
 from lightning_dlrom.errors import InputError, Interrupted
 from lightning_dlrom.executors import LocalWorkers
 from lightning_dlrom.models.compressed import PODNN
@@ -172,6 +173,13 @@ def test_without_flock_a_job_that_was_killed_on_another_node_gives_way(no_flock,
     with claimed(Path("run"), "fit", {"seed": 0}):
         pass
     assert entries_of(".") == ["./job.py"]  # It is still known as a run folder.
+
+
+def test_without_flock_a_set_is_locked_by_a_lease(no_flock, monkeypatch):
+    leases, keep = [], generation._keep
+    monkeypatch.setattr(generation, "_keep", lambda *args: (leases.extend(Path("cache").glob("*.lease")), keep(*args)))
+    darcy_data(n_snapshots=20, cache_dir="cache").generate()
+    assert leases
 
 
 def test_without_flock_a_live_run_keeps_others_out(no_flock, monkeypatch):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
@@ -23,6 +22,7 @@ from lightning_dlrom.problems.pool import HOPELESS_FAILURES, SolverPool
 from lightning_dlrom.problems.worker import Batch
 from lightning_dlrom.snapshots import sketch
 from lightning_dlrom.spaces import Array, Indices
+from lightning_dlrom.storage.locks import lock
 
 log = logging.getLogger(__name__)
 
@@ -100,12 +100,11 @@ def locked(path: Path) -> Any:
     """A context in which no other run holds the lock at that path."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path)
         try:
-            return lock.acquire(blocking=False)
+            return lock(path, wait=False)
         except TimeoutError:
             log.info("Waiting for another run that is solving the same set.")
-            return lock.acquire()
+            return lock(path, wait=True)
     except OSError as error:
         raise unwritable(path.parent, error) from error
 
