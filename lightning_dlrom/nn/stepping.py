@@ -44,6 +44,8 @@ class Rollout(nn.Module):
     def _initial(self, x: Tensor) -> Tensor:
         wanted, given = self.start.shape
         patches = self.positions.shape[1] // wanted
+        if not given:  # ONNX Runtime up to 1.31 leaves a product of empty matrices uninitialised.
+            return self.write(x.new_zeros(x.shape[0], wanted * patches))
         local = x[:, x.shape[1] - given * patches :].reshape(x.shape[0], given, patches)
         return self.write((self.start @ local).flatten(1))
 
