@@ -8,7 +8,7 @@ import pytest
 from lightning_dlrom import DLROM, ProblemDataModule
 from lightning_dlrom.data import lessons
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.fields import GaussianField, Matern, Thresholded, Uniform
+from lightning_dlrom.fields import GaussianField, Matern, Thresholded, Uniform, draw
 from lightning_dlrom.fields.laws import normals
 from lightning_dlrom.problems import fd
 from lightning_dlrom.spaces import Space

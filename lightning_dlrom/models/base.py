@@ -30,6 +30,7 @@ from lightning_dlrom.models.preparation import Encoded
 from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.training.best import BestWeights
+from lightning_dlrom.training.devices import on_cpu
 from lightning_dlrom.training.divergence import DivergenceCheck
 from lightning_dlrom.training.errors import ErrorLog
 from lightning_dlrom.training.overrides import Overrides, as_scored
@@ -258,6 +259,7 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
             # Callbacks are not asked when only weights are saved.
             if isinstance(callback, BestWeights):
                 checkpoint["state_dict"].update(callback.result(self.trainer, self))
+        checkpoint["state_dict"] = on_cpu(checkpoint["state_dict"])
 
 
 def _without_mean(found: Figures) -> Figures:
