@@ -54,7 +54,15 @@ class BuiltModule(StoredModule, ABC):
 
     @abstractmethod
     def prepare(self, data: SnapshotDataModule, dtype: torch.dtype) -> Prepared:
-        """The fixed transforms, the networks, their plan and the choices made, for a DataModule's snapshots."""
+        """Make all that training needs, from the training and validation splits.
+
+        Args:
+            data: The snapshots.
+            dtype: Of the networks.
+
+        Returns:
+            The fixed transforms, the networks, their plan and the choices made.
+        """
 
     @abstractmethod
     def network(self) -> nn.Module:
@@ -67,10 +75,10 @@ class BuiltModule(StoredModule, ABC):
         """The predictions. An override is trained and saved too.
 
         Args:
-            mu: A batch of inputs in physical units.
+            mu: Inputs in physical units, of shape (N, *input shape).
 
         Returns:
-            One flat solution for each, in physical units.
+            Flat solutions in physical units, of shape (N, dofs).
         """
         return self.network()(mu.flatten(1))
 
@@ -110,7 +118,11 @@ class BuiltModule(StoredModule, ABC):
             self._kernel, self.trial_seconds = prepared.kernel, prepared.trial_seconds
 
     def attach(self, data: SnapshotDataModule) -> None:
-        """Take a DataModule's snapshots as the model's own. A built model refuses any but those of its training."""
+        """Take a DataModule's snapshots as the model's own. A built model refuses any but those of its training.
+
+        Args:
+            data: The snapshots.
+        """
         self._data, self.snapshots = data, data.load_as(self.identity)
 
     def _take(self, description: dict[str, Any]) -> None:

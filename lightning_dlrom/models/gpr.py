@@ -40,7 +40,10 @@ class PODGPR:
     max_centres: int = 5000
 
     def fit(self, snapshots: Snapshots) -> tuple[Surrogate, Figures]:
-        """Fit the kernel to a set, such as `datamodule.load()` gives.
+        """Fit the kernel to a set.
+
+        Args:
+            snapshots: As `datamodule.load()` gives them.
 
         Returns:
             The surrogate with any derived outputs, and its validation errors from before that split joined its centres.

@@ -331,7 +331,11 @@ class Surrogate(nn.Module):
         return type(self)(**{**own, "law": self.stored_law, **parts})
 
     def save(self, path: str | Path) -> None:
-        """Write one file that `lightning_dlrom.load` reads, unless it would not load and answer as this does."""
+        """Write one file that `lightning_dlrom.load` reads, unless it would not load and answer as this does.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
         content = {**FORMAT.stamp, "kind": self.kind, **self.trust(), "bottleneck": frozen_bottleneck(self.bottleneck)}
         save_checked(Path(path), self.network, content, self._inputs.size)
 

@@ -62,7 +62,14 @@ class InvertibleSurrogate(Surrogate):
         return self._inputs.shaped(*self._mapped(inverse, *self._outputs.flat(u)))
 
     def log_det(self, x: Any) -> Any:
-        """The exact log |det| of F's Jacobian at each sample, in the shape of the batch."""
+        """The exact log |det| of F's Jacobian at each sample.
+
+        Args:
+            x: Inputs of shape (*batch, *input shape).
+
+        Returns:
+            Numbers in the shape of the batch.
+        """
         values, leading = self._mapped(self.network.log_det, *self._inputs.flat(x))
         return values.reshape(leading)
 

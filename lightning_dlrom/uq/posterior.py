@@ -114,7 +114,7 @@ def infer(
     """Find the posterior's modes, and draw from it with chains that jump between them, or with tempered populations.
 
     Args:
-        surrogate: The cheap forward map.
+        surrogate: The cheap forward map, from a tensor of shape (N, dimension) to shape (N, observations).
         likelihood: The observations and their noise.
         dimension: Of ξ.
         true: The true forward map. If given, a few calls at each mode measure the surrogate's error and correct it.
@@ -143,6 +143,18 @@ def infer_reduced(
     """`infer` for the observations matrix · solution of a reduced map.
 
     In the directions of ξ that the map does not depend on, its posterior is the prior. The chains leave those out.
+
+    Args:
+        reduced: The surrogate, with the law.
+        matrix: Sparse, of shape (observations, dofs).
+        likelihood: The observations and their noise.
+        true: As for `infer`.
+        exact: As for `infer`.
+        seed: Of all randomness.
+        **options: `chains`, `steps` and `progress` of `infer`.
+
+    Returns:
+        The posterior of all of ξ.
     """
     narrow = reduced.narrowed()
     dimension = narrow.sampler.dimension

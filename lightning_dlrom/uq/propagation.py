@@ -159,6 +159,9 @@ def propagate(
         seed: The inputs come from a stream of this seed that snapshots never use.
         progress: Show a bar.
         derived: Further outputs, whose statistics come from the same solves.
+
+    Returns:
+        Fields in the shape of a solution, and the statistics of each quantity by name.
     """
     quantities, thresholds = dict(quantities or {}), dict(thresholds or {})
     if (n_solves is None and tolerance is None) or (n_solves is not None and n_solves < MIN_SOLVES):

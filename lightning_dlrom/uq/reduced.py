@@ -55,7 +55,15 @@ class ReducedMap:
 
     @classmethod
     def of(cls, forward: Surrogate | Callable[[Array], Array], sampler: Sampler) -> "ReducedMap":
-        """From a surrogate, or from any function of flat rows of inputs."""
+        """From a surrogate, or from any function.
+
+        Args:
+            forward: A surrogate, or a map of arrays from shape (N, input dofs) to (N, output dofs).
+            sampler: The law, such as `rom.law.sampler` or `law.sampler(space)`.
+
+        Returns:
+            The map of ξ, with the shortcuts that give the same answers.
+        """
         size = sampler(torch.zeros(1, sampler.dimension, dtype=torch.float64)).shape[1]
         if not isinstance(forward, Surrogate):
 
@@ -114,22 +122,22 @@ class ReducedMap:
         return int(2 ** int(np.log2(count)))
 
     def reduced(self, xi: Array) -> Array:
-        """The coefficients for rows of ξ."""
+        """The coefficients, of shape (N, n), for ξ of shape (N, dimension)."""
         with torch.no_grad():
             return self.coefficients(torch.from_numpy(xi)).double().numpy()
 
     def expand(self, coefficients: Array) -> Array:
-        """Flat solutions."""
+        """Flat solutions, of shape (N, dofs), for coefficients of shape (N, n)."""
         return coefficients if self.basis is None else coefficients @ self.basis + self.offset
 
     def observed(self, matrix: Any) -> Callable[[Tensor], Tensor]:
-        """ξ ↦ matrix · solution, differentiable if the surrogate is."""
+        """ξ ↦ matrix · solution for a sparse matrix with a row for each observation; differentiable if this is."""
         weight = torch.from_numpy(matrix.toarray().T if self.basis is None else (matrix @ self.basis.T).T.copy())
         bias = torch.from_numpy(matrix @ np.broadcast_to(self.offset, matrix.shape[1]))
         return lambda xi: torch.addmm(bias, self.coefficients(xi).double(), weight)
 
     def inputs(self, xi: Array) -> Array:
-        """Flat inputs for rows of ξ."""
+        """Flat inputs, of shape (N, input dofs), for ξ of shape (N, dimension)."""
         with torch.no_grad():
             return self.sampler(torch.from_numpy(xi)).numpy()
 

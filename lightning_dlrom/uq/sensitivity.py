@@ -25,7 +25,16 @@ def sobol_indices(
     The first is the share of the variance that a mode explains alone (Saltelli's estimator); the total
     includes its interactions (Jansen's). They are not corrected for the surrogate's error.
 
-    Each of the `n_samples` takes `modes` + 2 evaluations. By default they are 2048, or fewer of a dear surrogate.
+    Args:
+        surrogate: The approximation, with the law.
+        space: Of the solutions.
+        quantities: Functions of one solution, by name.
+        modes: How many of the law's leading standard normal numbers get indices.
+        n_samples: Each takes `modes` + 2 evaluations. By default they are 2048, or fewer of a dear surrogate.
+        seed: Of the samples.
+
+    Returns:
+        `indices[name]["first"]` and `indices[name]["total"]`, each of shape (modes,).
     """
     quantities, rng = dict(quantities or {}), np.random.default_rng([seed, 2])
     surrogate = surrogate.narrowed(modes)
