@@ -1,12 +1,13 @@
 """The latent dimension for a tolerance, without training (Franco et al., Theorems 3 to 5)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from lightning_dlrom.assessment.errors import field_norms
+from lightning_dlrom.assessment.jacobian import jacobian_tails
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.metrics import ROUND_OFF
 from lightning_dlrom.reduction import Basis, has_amplitude, is_best_centred
@@ -21,24 +22,33 @@ SLOPE_RANGE = 6  # as in the paper's Figures 2 and 3
 BOUND_SAMPLES = 64  # solves for each n, which give the measured bound to about a tenth
 # Conventions: more modes no longer help within 5% of the least error, and a fifth fewer latent numbers is a gain.
 NEAR_LEAST, WORTH_NONLINEAR = 1.05, 0.8
-# Training does not find the best autoencoder, so the measured bound on that one must clear T by this factor.
+# Training does not find the best autoencoder, so a bound on that one must clear T by this factor.
 MARGIN = 1.5
 
 
 @dataclass(frozen=True)
 class Tails:
-    """√Σ_{i>n} λᵢ of the uncentred inputs and outputs for n = 1, 2, …, and their slopes over n = 1..6."""
+    """√Σ_{i>n} λᵢ for n = 1, 2, …, and the slopes over n = 1..6.
+
+    They are of the uncentred inputs, of the uncentred outputs and, if there are tangents, of the solver's Jacobian.
+    """
 
     input: Array
     output: Array
     input_slope: float | None
     output_slope: float | None
+    jacobian: Array | None = None
+    jacobian_slope: float | None = None
 
     @classmethod
-    def of(cls, snapshots: Snapshots, rank: int = USUAL_RANK) -> "Tails":
-        """From the training split."""
+    def of(cls, snapshots: Snapshots, rank: int = USUAL_RANK, by_field: Array | None = None) -> "Tails":
+        """From the training split, and from any `jacobian_tails`."""
         tails = [side.spectrum(rank).tails[1:] for side in (snapshots.inputs, snapshots.outputs)]
-        return cls(tails[0], tails[1], slope(tails[0][:SLOPE_RANGE]), slope(tails[1][:SLOPE_RANGE]))
+        found = cls(tails[0], tails[1], slope(tails[0][:SLOPE_RANGE]), slope(tails[1][:SLOPE_RANGE]))
+        if by_field is None:
+            return found
+        jacobian = np.linalg.norm(by_field, axis=0)
+        return replace(found, jacobian=jacobian, jacobian_slope=slope(jacobian[:SLOPE_RANGE]))
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class Advice:
         candidates: The smallest sufficient n by each bound; None where a bound does not reach T.
         held_out_errors: The error of projecting held-out outputs on n = 1, 2, … modes, in their worst field.
         measured_bound: E‖G(μ) − G(μₙ)‖ by n, in the same measure, where there is a solver.
+        jacobian_bound: The Jacobian's tail for n = 1, 2, …, in the same measure, where there are tangents.
         tails: The eigenvalue tails.
         input_sup_tail: ‖Σ_{i>n} λᵢφᵢ²‖_∞^½ for n = 1, 2, …
         input_sup_norms: ‖φᵢ‖_∞ for i = 1, 2, …
@@ -70,10 +81,17 @@ class Advice:
     candidates: dict[str, int | None]
     held_out_errors: Array
     measured_bound: dict[int, float]
+    jacobian_bound: Array | None
     tails: Tails
     input_sup_tail: Array
     input_sup_norms: Array
     notes: list[str]
+
+
+def check_tolerance(tolerance: float) -> None:
+    """Refuse one that is no fraction."""
+    if not 0 < tolerance < 1:
+        raise InputError(f"The tolerance is a fraction between 0 and 1, such as 0.01 for 1%, not {tolerance}.")
 
 
 def advise(
@@ -81,6 +99,7 @@ def advise(
     tolerance: float,
     measure: Measure = "normalized",
     solve: Callable[[Array], Array] | None = None,
+    tangents: Sequence[Array] = (),
 ) -> Advice:
     """The smallest n at which a bound on the autoencoder's error meets the tolerance.
 
@@ -91,9 +110,9 @@ def advise(
         tolerance: T, as a fraction.
         measure: The error figure that T is for.
         solve: The solver, on flat rows, if there is one.
+        tangents: For some training solves, the solution's change along each axis of the law.
     """
-    if not 0 < tolerance < 1:
-        raise InputError(f"The tolerance is a fraction between 0 and 1, such as 0.01 for 1%, not {tolerance}.")
+    check_tolerance(tolerance)
     for rank in (USUAL_RANK, MAX_LATENT):
         errors, margins = _held_out_errors(snapshots.outputs, rank, measure)
         enough = np.flatnonzero(errors + margins <= tolerance)
@@ -111,6 +130,10 @@ def advise(
         candidates["measured input bound"] = min(
             (n for n, e in measured.items() if e <= tolerance / MARGIN), default=None
         )
+    by_field = jacobian_tails(snapshots.outputs, tangents)
+    jacobian = None if by_field is None else _in_worst_field(snapshots.outputs, by_field, measure)
+    if jacobian is not None:
+        candidates["Jacobian's tail"] = next((n for n, e in enumerate(jacobian, 1) if e <= tolerance / MARGIN), None)
 
     reached = {name: n for name, n in candidates.items() if n is not None}
     bound = min(reached, key=reached.__getitem__, default="output tail")
@@ -127,7 +150,8 @@ def advise(
         candidates=candidates,
         held_out_errors=errors,
         measured_bound=measured,
-        tails=Tails.of(snapshots),
+        jacobian_bound=jacobian,
+        tails=Tails.of(snapshots, by_field=by_field),
         input_sup_tail=_sup_tail(snapshots.inputs, spectrum),
         input_sup_norms=np.abs(spectrum.modes).max(axis=0),
         notes=_notes(snapshots, candidates, bound, latent_dim, errors),
@@ -183,6 +207,12 @@ def _sizes(outputs: Side, rows: Array, measure: Measure) -> Array:
         return norms
     deviations = field_norms(outputs.space, rows - outputs.mean)
     return np.where(deviations > ROUND_OFF * norms, deviations, 0.0)
+
+
+def _in_worst_field(outputs: Side, by_field: Array, measure: Measure) -> Array:
+    """Errors with a row for each field, as shares of what a measure divides by, in the field where that is largest."""
+    sizes = np.concatenate([_sizes(outputs, block, measure) for block in outputs.blocks("train")]).mean(axis=0)
+    return (by_field / np.where(sizes > 0, sizes, np.inf)[:, None]).max(axis=0)
 
 
 def _measured_bound(

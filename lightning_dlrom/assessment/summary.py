@@ -1,5 +1,6 @@
 """A trained model's errors beside the eigenvalue tails, as numbers and pictures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Tails
 from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, OwnShapes, measure, tallies
+from lightning_dlrom.assessment.jacobian import jacobian_tails
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import POINTS, Array, Field, Space
@@ -43,21 +45,27 @@ def labelled(name: str, slope: float | None) -> str:
 
 
 def tail_curves(tails: Tails) -> list[Curve]:
-    """Both tails over n. The input's is scaled to start at the output's, since their units differ."""
+    """The tails over n. The input's is scaled to start at the output's, since their units differ."""
     found = []
     if len(tails.input) and len(tails.output) and tails.input[0] > 0:
         scaled = tails.input * tails.output[0] / tails.input[0]
         found.append(
             Curve(labelled("input tail (scaled)", tails.input_slope), np.arange(len(scaled)) + 1, scaled, "--")
         )
-    return [*found, Curve(labelled("output tail", tails.output_slope), np.arange(len(tails.output)) + 1, tails.output)]
+    found.append(Curve(labelled("output tail", tails.output_slope), np.arange(len(tails.output)) + 1, tails.output))
+    if tails.jacobian is not None:
+        label, shown = labelled("Jacobian's tail", tails.jacobian_slope), tails.jacobian[: len(tails.output)]
+        found.append(Curve(label, np.arange(len(shown)) + 1, shown, "-."))
+    return found
 
 
 def tail_rows(tails: Tails) -> list[list[Any]]:
-    """(n, input tail, output tail). A tail is 0 beyond the rank of its snapshots."""
+    """(n, input tail, output tail) and any Jacobian's tail. The first two are 0 beyond the rank of their snapshots."""
     count = max(len(tails.input), len(tails.output))
-    padded = [np.pad(tail, (0, count - len(tail))).tolist() for tail in (tails.input, tails.output)]
-    return [[n, *pair] for n, pair in enumerate(zip(*padded, strict=True), 1)]
+    columns = [np.pad(tail, (0, count - len(tail))).tolist() for tail in (tails.input, tails.output)]
+    if tails.jacobian is not None:
+        columns.append([*tails.jacobian.tolist(), *[None] * count][:count])
+    return [[n, *row] for n, row in enumerate(zip(*columns, strict=True), 1)]
 
 
 @dataclass(eq=False)
@@ -70,6 +78,7 @@ class Summary:
         latent_dim: n.
         approximations: The maps to measure; "rom" is the surrogate.
         derived: The surrogate's map to each derived output, by name.
+        tangents: Those of some training solves, if there are any.
     """
 
     snapshots: Snapshots
@@ -77,11 +86,12 @@ class Summary:
     latent_dim: int
     approximations: dict[str, Approximation]
     derived: dict[str, Approximation] = field(default_factory=dict)
+    tangents: Sequence[Array] = ()
 
     @cached_property
     def tails(self) -> Tails:
         """The tails of the training split."""
-        return Tails.of(self.snapshots, max(64, self.latent_dim))
+        return Tails.of(self.snapshots, max(64, self.latent_dim), jacobian_tails(self.snapshots.outputs, self.tangents))
 
     @cached_property
     def _tallies(self) -> dict[str, ErrorTally]:

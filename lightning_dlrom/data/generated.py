@@ -14,6 +14,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from lightning_dlrom.assessment.advice import Advice, Measure, advise
+from lightning_dlrom.assessment.jacobian import ENOUGH_SAMPLES, MOST_SAMPLES
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
 from lightning_dlrom.data.coarse import CoarseSolver, with_options
 from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived
@@ -22,6 +23,7 @@ from lightning_dlrom.data.lessons import STREAM, Lesson, School, Unaided, could_
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
 from lightning_dlrom.data.store import Store, write_note
+from lightning_dlrom.data.tangents import StoredTangents
 from lightning_dlrom.errors import InputError, SolverError, StorageError
 from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.fields import draw
@@ -118,6 +120,8 @@ class ProblemDataModule(SnapshotDataModule):
         coarse_mesh: A mesh file for that version; by default `mesh`.
     """
 
+    _was_read_otherwise = True  # Small sets took their further calibration cases at random.
+
     def __init__(
         self,
         problem: Problem,
@@ -165,6 +169,11 @@ class ProblemDataModule(SnapshotDataModule):
     def n_solves(self) -> int:
         """All true solves made through this so far, checks and failed ones included."""
         return self._earlier_solves + (0 if self._pool is None else self._pool.n_solves)
+
+    def resize(self, n_snapshots: int) -> None:
+        """Stand for the first so many samples from now on. The next `load` solves those that the cache lacks."""
+        self.n_snapshots, self._loaded, self._as_before = n_snapshots, None, False
+        self.teaching, self._advice = {}, {}
 
     @contextmanager
     def solver(self) -> Iterator[SolverPool]:
@@ -283,6 +292,27 @@ class ProblemDataModule(SnapshotDataModule):
                 add_derived(taught, stack.enter_context(self.solver()))
         return taught, lesson.figures
 
+    def forecast(self, alone: float) -> float:
+        """The score that the best teacher's student should reach, given a kernel's; infinite with no teacher."""
+        snapshots, store = self.load().solved, self._store
+        if store is None or not (self._with_tangents or self._coarse_problem) or not os.access(store.folder, os.W_OK):
+            return np.inf
+        with self.solver() as pool, self._coarse_solver(snapshots.inputs.space) as coarse:
+            school = School(snapshots, store, snapshots.sampler(), pool, coarse)  # type: ignore[misc]
+            return school.forecast(self.teacher, self.n_labels, alone, self._with_tangents)
+
+    def tangents(self, at_least: int = 0) -> list[Array]:
+        snapshots, store = self.load().solved, self._store
+        if store is None:
+            return []
+        sampler: Any = snapshots.sampler
+        train = store.indices[snapshots.inputs.splits["train"][:MOST_SAMPLES]]
+        if at_least and os.access(store.folder, os.W_OK):
+            with self.solver() as pool:
+                StoredTangents(store, sampler(), train[: at_least * pool.has_system]).complete(pool)
+        has_any = (store.folder / "tangents").exists()
+        return list(StoredTangents(store, sampler(), train).read().values()) if has_any else []
+
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         if self.snapshots is not None:
             return super().advise(tolerance, measure)
@@ -290,7 +320,8 @@ class ProblemDataModule(SnapshotDataModule):
         if (tolerance, measure) not in self._advice:
             with self.solver() as pool:
                 pool.patience.learn(self.load().origin["seconds"], is_first=True)
-                found = advise(self.load().solved, tolerance, measure, lambda mu: pool.attempt(mu)[0])
+                solved, tangents = self.load().solved, self.tangents(ENOUGH_SAMPLES)
+                found = advise(solved, tolerance, measure, lambda mu: pool.attempt(mu)[0], tangents)
             self._advice[tolerance, measure] = found
         return self._advice[tolerance, measure]
 

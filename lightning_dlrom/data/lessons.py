@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -211,13 +212,7 @@ class School:
         spent = {"tangents": stored.seconds}
         figures = {"n_tangents": sum(map(len, evidence.tangents.values())), "seconds": spent}
 
-        def try_all(alone: float) -> Iterable[Trial]:
-            most = most_labels(n_labels, self._pool.output_space.size)
-            seconds = max(LEAST_SECONDS, self._store.usual_seconds * len(self._snapshots.inputs.rows))
-            spare = self._draws(np.arange(TIMED * self._pool.count), evidence)
-            return trials(Judge(evidence, spare, alone, most, seconds), self._pool, kind, self._coarse)
-
-        best, why = best_teacher(self._snapshots, kind, unaided, try_all)
+        best, why = best_teacher(self._snapshots, kind, unaided, partial(self._try_all, evidence, kind, n_labels))
         chosen = time.perf_counter()
         spent["teacher"] = chosen - began
         if best is None:
@@ -231,6 +226,18 @@ class School:
         if best.seconds > self._store.usual_seconds:
             why += "; a true solve costs less than a label, so more --data.n_snapshots would be quicker"
         return self._with_coarse(Lesson(Choice(teacher.name, why, OPTION), figures, numbers, deviations))
+
+    def forecast(self, kind: Kind, n_labels: int, alone: float, with_tangents: bool) -> float:
+        """The score that the best teacher's student should reach, given a kernel's. No label is made."""
+        evidence = self._evidence(self._stored_tangents(True)) if with_tangents else Evidence.of_values(self._snapshots)
+        tried = self._try_all(evidence, kind, n_labels, alone)
+        return min((trial.expected for trial in tried if np.isfinite(trial.error)), default=np.inf)
+
+    def _try_all(self, evidence: Evidence, kind: Kind, n_labels: int, alone: float) -> Iterable[Trial]:
+        most = most_labels(n_labels, self._pool.output_space.size)
+        seconds = max(LEAST_SECONDS, self._store.usual_seconds * len(self._snapshots.inputs.rows))
+        spare = self._draws(np.arange(TIMED * self._pool.count), evidence)
+        return trials(Judge(evidence, spare, alone, most, seconds), self._pool, kind, self._coarse)
 
     def _with_coarse(self, lesson: Lesson) -> Lesson:
         """A lesson with the record of the cheaper version, and of how its solves went."""

@@ -20,7 +20,7 @@ from lightning_dlrom.data.splits import BOUND_FROM, Splits, split_by_index, with
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.namespace import PytorchLightningOnly
 from lightning_dlrom.snapshots import Snapshots
-from lightning_dlrom.spaces import Indices
+from lightning_dlrom.spaces import Array, Indices
 from lightning_dlrom.teachers.selection import Kind
 
 
@@ -167,6 +167,14 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         """The set joined to its lesson, and that lesson's figures; None if no teacher is sought."""
         return None
 
+    def tangents(self, at_least: int = 0) -> list[Array]:
+        """For some training solves, the solution's change along each axis of the law. Only a solver gives any.
+
+        Args:
+            at_least: So many solves are differentiated now, if they are not yet and can be.
+        """
+        return []
+
     def working(self) -> AbstractContextManager[Any]:
         """A context that keeps solver workers alive between `load` and `advise`, if there are any."""
         return nullcontext()
@@ -178,7 +186,9 @@ class SnapshotDataModule(PytorchLightningOnly, LightningDataModule, ABC):
         )
         self._indices = indices
         splits = split_by_index(indices, self.test_fraction, val, calibration)
-        return with_enough_calibration(splits) if self._promises_bound(len(indices)) else splits
+        if not self._promises_bound(len(indices)):
+            return splits
+        return with_enough_calibration(splits, latest=not self._as_before)
 
     def advise(self, tolerance: float, measure: Measure = "normalized") -> Advice:
         """The latent dimension for a tolerance, without training."""

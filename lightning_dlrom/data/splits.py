@@ -66,7 +66,9 @@ def split_cases(cases: Indices, shares: tuple[float, float, float], seed: int) -
     return {name: np.flatnonzero(np.isin(cases, order[at])) for name, at in places.items()}
 
 
-def with_enough_calibration(splits: Splits, groups: Indices | None = None, own_test: bool = False) -> Splits:
+def with_enough_calibration(
+    splits: Splits, groups: Indices | None = None, own_test: bool = False, latest: bool = False
+) -> Splits:
     """Splits in which just enough training cases calibrate instead for the 95% bound to be finite.
 
     >>> splits = with_enough_calibration(split_by_index(np.arange(60), 0.1, 0.05, 0.05))
@@ -77,13 +79,15 @@ def with_enough_calibration(splits: Splits, groups: Indices | None = None, own_t
         splits: The increasing rows of each split.
         groups: The case of each row; None if all rows are independent.
         own_test: Whether the test is the user's own. It may follow another law, so it does not calibrate.
+        latest: Whether to take the last training cases, which a smaller set of the same draws has not trained on.
     """
     cases = {name: rows if groups is None else groups[rows] for name, rows in splits.items()}
     held_out = len(np.unique(cases["calibration"])) + (0 if own_test else len(np.unique(cases["test"])))
     missing, training = CASES_FOR_BOUND - held_out, np.unique(cases["train"])
     if not 0 < missing <= len(training) // 2:
         return splits
-    # At random, since files are often sorted by a parameter.
-    moved = np.isin(cases["train"], np.random.default_rng(0).choice(training, missing, replace=False))
+    # Otherwise at random, since files are often sorted by a parameter.
+    taken = training[-missing:] if latest else np.random.default_rng(0).choice(training, missing, replace=False)
+    moved = np.isin(cases["train"], taken)
     calibration = np.union1d(splits["calibration"], splits["train"][moved])
     return {**splits, "calibration": calibration, "train": splits["train"][~moved]}

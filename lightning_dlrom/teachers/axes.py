@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch.autograd.functional import jvp, vjp
 
+from lightning_dlrom.assessment.jacobian import MOST_AXES
 from lightning_dlrom.fields import draw
 from lightning_dlrom.nn.samplers import Sampler
 from lightning_dlrom.spaces import Array, Space
 
-# The axes leave out at most this share of the input's deviation, unless that would take more than so many.
-LEFT_OUT, MOST_AXES = 1e-4, 100
+# The axes leave out at most this share of the input's deviation, unless that would take more than `MOST_AXES`.
+LEFT_OUT = 1e-4
 # Further directions that the search for them carries along, and the draws that measure each input's spread.
 SPARE, DRAWS = 28, 32
 

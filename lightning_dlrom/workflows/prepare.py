@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lightning_dlrom.assessment.advice import Advice, Measure
+from lightning_dlrom.callbacks.tails import log_advice
 from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.report import write_report
@@ -52,14 +53,16 @@ def advise(data: SnapshotDataModule, run: Run, tolerance: float = 0.01, measure:
         advice = data.advise(tolerance, measure)
         write_json(run.folder / "advice.json", asdict(advice))
         write_report(run.folder / "report.html", f"{run.name}: latent dimension", advice_sections(advice))
-        slopes = ["none" if x is None else f"{x:.2f}" for x in (advice.tails.input_slope, advice.tails.output_slope)]
+        log_advice(run.loggers, advice)
+        slopes = {name: getattr(advice.tails, f"{name.lower()}_slope") for name in ("input", "output", "Jacobian")}
+        defined = ", ".join(f"{name} {slope:.2f}" for name, slope in slopes.items() if slope is not None)
         aim = f"a {measure} error of {percent(tolerance)}"
         print(
             f"n = {advice.latent_dim} "
             + (f"for {aim}, by the {advice.bound}." if advice.supported else f"comes closest, but misses {aim}.")
         )
         print(
-            f"Tail slopes over n = 1 to 6: input {slopes[0]}, output {slopes[1]}.",
+            f"Tail slopes over n = 1 to 6: {defined or 'none'}.",
             "",
             advice_table(advice),
             "",
