@@ -149,6 +149,11 @@ def measure_fields(
     return {name: tally.by_field() for name, tally in tallies(snapshots, split, approximations).items()}
 
 
+def headline(outputs: Side) -> str:
+    """The one figure that stands for an error: `relative`, unless some solutions vanish and make that erratic."""
+    return "normalized" if some_vanish(outputs) else "relative"
+
+
 def is_worse(snapshots: Snapshots, ours: Approximation, rival: Approximation) -> bool:
     """Whether a map has a larger validation error than a rival, by more than the round-off of float32.
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Advice
-from lightning_dlrom.assessment.errors import Figures
+from lightning_dlrom.assessment.errors import Figures, headline
+from lightning_dlrom.assessment.learning import ErrorBySolves
 from lightning_dlrom.assessment.summary import LABELS, Summary, tail_curves
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.report.page import Section, Table
@@ -87,6 +88,24 @@ def _field_parts(summary: Summary) -> list[str | Table]:
     return [f"{heading} (the worst {MAX_FIELD_ROWS}; metrics.json has all):", error_table(worst)]
 
 
+def solves_section(curve: ErrorBySolves, solves: int, summary: Summary) -> Section:
+    """The error against the number of solves, and what half of it would take."""
+    if curve.rate is None:
+        return Section("Error against solves", ["These solves are too few to tell how the error falls with more."])
+    key = headline(summary.snapshots.solved.outputs)
+    lines = [
+        Curve(curve.source, curve.solves, curve.errors, "o-"),
+        Curve("this surrogate, on the test split", [solves], [summary.errors["rom"][key] or 0.0], "k*"),
+    ]
+    said = f"The held-out error of {curve.source} has stopped falling."
+    if needed := curve.solves_for_half(solves):
+        said = (
+            f"The held-out error of {curve.source} falls as solves to the power −{curve.rate:.2f}. At that rate, half "
+            f"the error takes about {needed} solves, if nothing else limits it."
+        )
+    return Section("Error against solves", [said, figures.curves(lines, "solves, over all splits", f"{key} error")])
+
+
 def picture_sections(summary: Summary) -> list[Section]:
     """The tails and some samples."""
     tails = (
@@ -131,6 +150,8 @@ def advice_sections(advice: Advice) -> list[Section]:
         over_n("POD on held-out snapshots", advice.held_out_errors),
         Curve("tolerance", [1, count], [advice.tolerance] * 2, "k:"),
     ]
+    if advice.jacobian_bound is not None:
+        bounds.append(over_n("Jacobian's tail", advice.jacobian_bound[:count], "-."))
     if advice.measured_bound:
         bounds.append(
             Curve("measured input bound", list(advice.measured_bound), list(advice.measured_bound.values()), "o-")

@@ -1,23 +1,26 @@
 """From snapshots to a tested surrogate."""
 
+import copy
 import logging
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from lightning_dlrom.assessment.advice import advise
+from lightning_dlrom.assessment.advice import advise, check_tolerance
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays
 from lightning_dlrom.assessment.summary import Summary
 from lightning_dlrom.assessment.trust import bound_figures, bound_sentence
 from lightning_dlrom.callbacks.tails import log_summary
 from lightning_dlrom.callbacks.tracking import log_results
 from lightning_dlrom.choices import Choices
+from lightning_dlrom.data.generated import ProblemDataModule
 from lightning_dlrom.data.module import SnapshotDataModule
-from lightning_dlrom.errors import TrainingError
+from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.checkpoints import CHECKPOINT
 from lightning_dlrom.models.dlrom import DLROM, USUAL_TOLERANCE
+from lightning_dlrom.models.learning import error_by_subsets
 from lightning_dlrom.report import Section, write_report
 from lightning_dlrom.report.sections import (
     advice_sections,
@@ -26,18 +29,32 @@ from lightning_dlrom.report.sections import (
     inverse_section,
     percent,
     picture_sections,
+    solves_section,
 )
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.training.limits import NO_TRIALS, Limits
+from lightning_dlrom.workflows.growth import keep_results, keep_training, renew_config, size_of
+from lightning_dlrom.workflows.rounds import Rounds
 from lightning_dlrom.workflows.run import Run
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_FILE = "checkpoints/last.ckpt"
+_DELETE_IT = "Delete it to train from the start."
+# With fewer rounds, fits on subsets say more of how the error falls.
+FEWEST_ROUNDS = 3
 
-def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: Path | None = None) -> Surrogate | None:
+
+def fit(
+    model: SurrogateModule,
+    data: SnapshotDataModule,
+    run: Run,
+    ckpt_path: Path | None = None,
+    tolerance: float | None = None,
+) -> Surrogate | None:
     """Generate or read the snapshots, train, test and report. Ranks but the first return None.
 
     Args:
@@ -45,27 +62,80 @@ def fit(model: SurrogateModule, data: SnapshotDataModule, run: Run, ckpt_path: P
         data: The snapshots.
         run: Where and how.
         ckpt_path: A checkpoint to go on from.
+        tolerance: Solve only until the held-out relative error is this low, as a fraction, or n_snapshots are spent.
     """
+    if tolerance is not None:
+        _check_rounds(data, run, ckpt_path, tolerance)
     with run.open("fit"):
-        seconds, steps = train(model, data, run, run.folder / "checkpoints" / "last.ckpt", ckpt_path)
+        if run.is_main:
+            keep_results(run.folder)
+        if tolerance is not None and isinstance(data, ProblemDataModule):
+            rounds = Rounds(data, run, tolerance, size_of(_last_checkpoint(run).get("options", {})))
+            seconds, steps = _train_in_rounds(model, data, run, rounds)
+        else:
+            rounds, (seconds, steps) = None, train(model, data, run, run.folder / CHECKPOINT_FILE, ckpt_path)
         if not run.is_main:
             return None
-        sections = _advise(model, data.load(), run)
+        sections = _advise(model, data, run)
         surrogate = model.surrogate()
         more = {}
         if isinstance(surrogate, InvertibleSurrogate):
             more = _inverse_results(surrogate, data.load(), run, steps)
             sections.append(inverse_section(surrogate.certificate, more["inverse_errors"]))
         approximations, validation = model.approximations(), validation_errors(model, data.load())
-        conclude(surrogate, approximations, data, run, seconds, steps, sections, model.choices, validation, **more)
+        conclude(
+            surrogate, approximations, data, run, seconds, steps, sections, model.choices, validation, rounds, **more
+        )
+        renew_config(run)
         return surrogate
 
 
-def _advise(model: SurrogateModule, snapshots: Snapshots, run: Run) -> list[Section]:
+def _check_rounds(data: SnapshotDataModule, run: Run, ckpt_path: Path | None, tolerance: float) -> None:
+    check_tolerance(tolerance)
+    if not isinstance(data, ProblemDataModule) or data.snapshots is not None:
+        raise InputError(
+            "--tolerance asks for more solves as it needs them, and stored snapshots give none. Leave it out."
+        )
+    if ckpt_path is not None:
+        raise InputError("--tolerance cannot go on from --ckpt_path. Give the --run_dir of that fit instead.")
+    if not _has_one_process(run):
+        raise InputError("--tolerance trains on one device. Leave it out, or give --trainer.devices 1.")
+
+
+def _has_one_process(run: Run) -> bool:
+    devices, nodes = run.trainer_options["devices"], run.trainer_options.get("num_nodes", 1)
+    return nodes == 1 and (len(devices) == 1 if isinstance(devices, list) else devices in (1, "1"))
+
+
+def _last_checkpoint(run: Run) -> dict[str, Any]:
+    path = run.folder / CHECKPOINT_FILE
+    return load_tensors(path, CHECKPOINT, _DELETE_IT) if path.exists() else {}
+
+
+def _train_in_rounds(model: SurrogateModule, data: ProblemDataModule, run: Run, rounds: Rounds) -> tuple[float, int]:
+    """Train a copy of the model in each round that is worth it. The model ends as the last of them."""
+    seconds = 0.0
+    with data.solver():
+        for _ in rounds.worth_a_fit():
+            twin = copy.deepcopy(model)
+            with rounds.as_plain_fit():
+                seconds += train(twin, data, run, run.folder / CHECKPOINT_FILE, callbacks=run.fresh_callbacks())[0]
+            rounds.judge(twin)
+            if rounds.is_met:
+                break
+    model.load_state_dict(twin.state_dict(), strict=False)
+    model.attach(data)
+    data.seconds = rounds.solving_seconds
+    return seconds, model.steps_taken
+
+
+def _advise(model: SurrogateModule, data: SnapshotDataModule, run: Run) -> list[Section]:
     """Write `advice.json` if n was "auto". The report shows the advice only if n follows it."""
     if not isinstance(model, DLROM) or "latent_dim" not in model.choices:
         return []
-    advice = model.advice or advise(snapshots.solved, model.latent_tolerance or USUAL_TOLERANCE, "centered")
+    advice = model.advice or advise(
+        data.load().solved, model.latent_tolerance or USUAL_TOLERANCE, "centered", tangents=data.tangents()
+    )
     write_json(run.folder / "advice.json", asdict(advice))
     return advice_sections(advice)[:1] if model.advice else []
 
@@ -102,23 +172,28 @@ def train(
         model: What to train.
         data: The snapshots.
         run: Gives the Trainer.
-        checkpoint: Where to keep one. If it exists, the training resumes from it.
+        checkpoint: Where to keep one. If it exists, the training resumes from it, or keeps what it can of one that
+            was made on another number of snapshots.
         start: Another checkpoint to go on from.
         **trainer_options: In place of the run's.
 
     Returns:
         The seconds taken, without those for the snapshots and their labels, and the steps.
     """
-    if checkpoint is not None and checkpoint.exists():
+    earlier = load_tensors(checkpoint, CHECKPOINT, _DELETE_IT) if checkpoint is not None and checkpoint.exists() else {}
+    has_grown = size_of(earlier.get("options", {})) not in (None, size_of(run.options))
+    if earlier and not has_grown:
         log.info("Resuming from %s", checkpoint)
         start = checkpoint
     if start is not None:
-        restore(model, start, "Delete it to train from the start.")
+        restore(model, start, _DELETE_IT)
     with data.working():
         model.attach(data)
         began, taught_before = time.perf_counter(), data.teaching_seconds
         limits = Limits.of_options({**run.trainer_options, **trainer_options}) if run.is_main else NO_TRIALS
         model.build(data, run.trainer_options.get("precision"), limits)
+        if has_grown and isinstance(model, DLROM) and isinstance(data, ProblemDataModule) and _has_one_process(run):
+            keep_training(model, data, earlier)
     seconds = time.perf_counter() - began - (data.teaching_seconds - taught_before)
     trainer = run.trainer(model, checkpoint, **trainer_options)
     began = time.perf_counter()
@@ -170,12 +245,13 @@ def conclude(
     sections: list[Section],
     choices: Choices,
     validation: Figures,
+    rounds: Rounds | None = None,
     **more: Any,
 ) -> None:
     """Test a surrogate, and write it with its metrics, logs and report."""
     snapshots, rom = data.load(), {"rom": _approximation(surrogate)}
     derived = {name: _approximation(one) for name, one in surrogate.derived.items()}
-    summary = Summary(snapshots, "test", surrogate.latent_dim, {**approximations, **rom}, derived)
+    summary = Summary(snapshots, "test", surrogate.latent_dim, {**approximations, **rom}, derived, data.tangents())
     if summary.errors["rom"]["mean"] is None:
         raise TrainingError("The surrogate's predictions on the test set are not finite, so it was not saved.")
     surrogate.save(run.folder / "surrogate.pt")
@@ -184,7 +260,14 @@ def conclude(
     log_summary(run.loggers, steps, summary)
     errors, method = error_section(summary), surrogate.info["method"]
     errors = replace(errors, parts=[*errors.parts, bound_sentence(surrogate), *_on_times(surrogate)])
-    write_report(run.folder / "report.html", f"{run.name}: {method}", [errors, *sections, *picture_sections(summary)])
+    if rounds is not None:
+        errors = replace(errors, parts=[*errors.parts, rounds.sentence(summary.errors["rom"])])
+    solves = sum(map(len, snapshots.solved.inputs.splits.values()))
+    curve = None if rounds is None else rounds.curve()
+    if curve is None or len(curve.solves) < FEWEST_ROUNDS:
+        curve = error_by_subsets(snapshots.solved, choices, solves)
+    sections = [errors, solves_section(curve, solves, summary), *sections, *picture_sections(summary)]
+    write_report(run.folder / "report.html", f"{run.name}: {method}", sections)
     metrics = {
         "method": method,
         "latent_dim": surrogate.latent_dim,
@@ -201,8 +284,10 @@ def conclude(
         "validation": validation,
         "bounds": bound_figures(surrogate),
         "derived_bounds": {name: bound_figures(one) for name, one in surrogate.derived.items()},
+        "tolerance": rounds and rounds.figures(),
+        "error_by_solves": curve.figures(solves),
         "bottleneck": summary.bottleneck,
-        "slopes": {"input": summary.tails.input_slope, "output": summary.tails.output_slope},
+        "slopes": {name: getattr(summary.tails, f"{name}_slope") for name in ("input", "output", "jacobian")},
         "choices": {name: asdict(choice) for name, choice in {**snapshots.choices, **choices}.items()},
         **more,
     }

@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from lightning_dlrom.callbacks.tracking import Identity, flattened
 from lightning_dlrom.errors import DLROMError, InputError, StorageError
-from lightning_dlrom.storage import Format, Protection, write_json
+from lightning_dlrom.storage import Format, Protection, reading, write_json
 from lightning_dlrom.storage.files import partial_name, partial_pattern
 from lightning_dlrom.storage.inputs import RUN_LOCK
 from lightning_dlrom.storage.locks import lock
@@ -26,8 +28,8 @@ _TRAINED = ("surrogate.pt", "metrics.json", "report.html", *_WANDB_LINKS)
 # What each subcommand writes beside MARKER and CONFIG. `predict` and `export` check their one result as `--out`.
 RESULTS = {
     "generate": ("metrics.json",),
-    "advise": ("advice.json", "report.html"),
-    "fit": (*_TRAINED, "advice.json", "checkpoints/last.ckpt"),
+    "advise": ("advice.json", "report.html", *_WANDB_LINKS),
+    "fit": (*_TRAINED, "advice.json", "rounds.json", "checkpoints/last.ckpt"),
     "compare": (*_TRAINED, "checkpoints/*.ckpt", "methods/*.pt"),
     "study": ("study.json", "report.html", "checkpoints/*.ckpt", *_WANDB_LINKS),
     "validate": ("metrics.json", *_WANDB_LINKS),
@@ -69,7 +71,7 @@ def claimed(
     record = {**RUN.stamp, "command": command, "options": _essentials(options)}
     results = [name for name in RESULTS.get(command, ()) if wandb or name not in _WANDB_LINKS]
     with _locked(folder):
-        resumed = _same_run(folder, record, protection.overwrite)
+        resumed = _same_run(folder, record, protection.overwrite, options)
         earlier_id = (resumed or {}).get("id")
         record["id"] = earlier_id or uuid.uuid4().hex[:12]
         in_the_way = _in_the_way(folder, results, resumed)
@@ -126,7 +128,7 @@ def _locked(folder: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def _same_run(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
+def _same_run(folder: Path, record: dict[str, Any], overwrite: bool, options: dict[str, Any]) -> dict[str, Any] | None:
     """The record of this run, if the folder holds it unfinished. Another run is refused, unless to be overwritten."""
     marker = folder / MARKER
     try:
@@ -139,6 +141,8 @@ def _same_run(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str
     ours, theirs = record["options"], earlier["options"]
     # An option that the earlier run lacks came with a later release.
     differing = sorted(key for key in theirs if ours.get(key) != theirs[key])
+    if not overwrite and earlier["command"] == record["command"] == "fit" and _grows(folder, options, differing):
+        return {**earlier, "id": None}  # Its steps start again, so W&B gets a new run.
     if earlier["finished"] or earlier["command"] != record["command"] or not (ours and theirs):
         holds = f"{'a finished' if earlier['finished'] else 'an unfinished'} `{earlier['command']}` run"
     elif differing:
@@ -147,10 +151,21 @@ def _same_run(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str
         return earlier
     if overwrite:
         return None
+    could_grow = earlier["command"] == record["command"] == "fit" and "data.n_snapshots" in theirs
+    hint = " To improve that fit, give its options with a larger --data.n_snapshots." if could_grow else ""
     raise InputError(
         f"{folder} already holds {holds}, which is never overwritten unless you pass --overwrite. "
-        "Choose another --run_dir."
+        f"Choose another --run_dir.{hint}"
     )
+
+
+def _grows(folder: Path, options: dict[str, Any], differing: list[str]) -> bool:
+    """Whether a fit differs from the folder's only in that it may take more solves."""
+    if not differing or not set(differing) <= {"data.n_snapshots", "tolerance"} or options.get("ckpt_path"):
+        return False
+    with reading(folder / CONFIG, "It says how many snapshots that fit had. Choose another --run_dir."):
+        earlier = yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))["data"]["n_snapshots"]
+    return bool(options["data"]["n_snapshots"] >= earlier)
 
 
 def _in_the_way(folder: Path, results: list[str], resumed: dict[str, Any] | None) -> list[Path]:
