@@ -15,6 +15,8 @@ from lightning_dlrom.data.generated import stored_snapshots
 from lightning_dlrom.data.geometry import Geometry
 from lightning_dlrom.data.idle import Steadied, idle_fields
 from lightning_dlrom.data.keyed_spaces import end_to_end
+from lightning_dlrom.data.lessons import Unaided
+from lightning_dlrom.data.low_fidelity import LowFidelity
 from lightning_dlrom.data.masks import Mask
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.pairing import POSITION
@@ -39,6 +41,11 @@ CALIBRATE_FROM, CALIBRATION_CASES = 180, 20
 VALIDATION_CASES = 25
 # A case with this many times the usual rows, and more than the test's share of all, would swamp a held-out split.
 OVERSIZED = 5
+# The options that say how a set is read, which a low-fidelity set may have its own of.
+READING_OPTIONS = (
+    *("inputs", "outputs", "mesh", "inputs_axis", "outputs_axis", "input_fields", "output_fields", "pair_by"),
+    *("spaces", "points", "cells", "fill_value", "check_order", "keep_outliers"),
+)
 
 
 class ArrayDataModule(SnapshotDataModule):
@@ -70,6 +77,10 @@ class ArrayDataModule(SnapshotDataModule):
             Outputs in mesh files bring their own.
         test_points: The same for your own test set.
         cells: FILE[:KEY], or an array, with the numbers of each cell's `points`, in place of `mesh`.
+        low_fidelity_inputs: As `inputs`, for a second set from a cheaper solver, which may teach.
+        low_fidelity_outputs: Its solutions, on any mesh or grid.
+        low_fidelity_mesh: Its mesh file.
+        low_fidelity_options: Other options above that it needs, such as {outputs_axis: 1}.
     """
 
     _was_read_otherwise = True
@@ -95,15 +106,44 @@ class ArrayDataModule(SnapshotDataModule):
         points: Any = None,
         test_points: Any = None,
         cells: Any = None,
+        low_fidelity_inputs: Any = None,
+        low_fidelity_outputs: Any = None,
+        low_fidelity_mesh: Path | None = None,
+        low_fidelity_options: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(teacher="none", **kwargs)
+        super().__init__(**kwargs)
         self.given, self.given_test = (inputs, outputs), (test_inputs, test_outputs)
         self.mesh, self.mass, self.snapshots, self.spaces = mesh, mass, snapshots, spaces
         self.axes, self.pair_by = (inputs_axis, outputs_axis), pair_by
         self.fill_value, self.check_order = fill_value, check_order
         self.points, self.cells = (points, test_points), cells
         self.groups, self.fields = groups, {"input": input_fields, "output": output_fields}
+        low = {"inputs": low_fidelity_inputs, "outputs": low_fidelity_outputs, "mesh": low_fidelity_mesh}
+        self.low_fidelity = {key: x for key, x in low.items() if x is not None} | (low_fidelity_options or {})
+        self._check_low_fidelity()
+
+    def _check_low_fidelity(self) -> None:
+        if self.teacher in ("projection", "regression"):
+            raise InputError(f"The teacher {self.teacher!r} needs a solver. For files it is auto, coarse or none.")
+        needed = {"outputs"} if self.given[0] is None and self.snapshots is None else {"inputs", "outputs"}
+        if (self.low_fidelity or self.teacher == "coarse") and not needed <= self.low_fidelity.keys():
+            raise InputError("Give both --data.low_fidelity_inputs and --data.low_fidelity_outputs.")
+        if unknown := sorted(self.low_fidelity.keys() - set(READING_OPTIONS)):
+            raise InputError(f"low_fidelity_options may name {', '.join(READING_OPTIONS)}, but not {unknown[0]}.")
+
+    def _taught(self, snapshots: Snapshots, unaided: Unaided) -> tuple[Snapshots, dict[str, Any]] | None:
+        if not self.low_fidelity:
+            return None
+        shared = {key: getattr(self, key) for key in ("fill_value", "check_order", "keep_outliers")}
+        second = ArrayDataModule(**shared | self.low_fidelity, groups=grouping.INDEPENDENT, skip_failed=True)
+        try:
+            low = second._screened(second._load())
+        except InputError as error:
+            raise InputError(
+                f"In the low-fidelity set, whose options go in --data.low_fidelity_options: {error}"
+            ) from error
+        return LowFidelity(snapshots, low).taught(self.teacher, self.n_labels, unaided)
 
     def _load(self) -> Snapshots:
         given, given_test, points = ([x is not None for x in p] for p in (self.given, self.given_test, self.points))
