@@ -1,9 +1,12 @@
 """A cheaper version of a problem as the teacher, against true solves that it has not seen."""
 
+import subprocess
 from pathlib import Path
 
+import meshio
 import numpy as np
 import pytest
+from scipy.spatial import Delaunay
 
 from lightning_dlrom import ProblemDataModule
 from lightning_dlrom.data import lessons
@@ -119,6 +122,21 @@ def test_a_python_problem_with_another_grid_and_other_times(coarse, limit, how):
     assert how in data.load().choices["teacher"].value
 
 
+def disc(rings):
+    """Writes a mesh of the unit disc. Returns its file and its points."""
+    turns = [ring * np.exp(2j * np.pi * np.arange(6 * ring) / (6 * ring)) for ring in range(1, rings + 1)]
+    z = np.concatenate([[0], *turns]) / rings
+    points = np.column_stack([z.real, z.imag])
+    meshio.write_points_cells(f"disc{rings}.vtu", np.c_[points, 0 * z.real], [("triangle", Delaunay(points).simplices)])
+    return Path(f"disc{rings}.vtu"), points
+
+
+def test_two_meshes_of_a_curved_domain():
+    data = darcy_data(None, 24, mesh=disc(9)[0], coarse_mesh=disc(5)[0], teacher="coarse", n_labels=10)
+    assert label_errors(data).mean() < 0.025  # The coarse mesh alone is off by 0.038.
+    assert data.load().choices["teacher"].value.endswith("corrected")
+
+
 def test_failed_and_blown_up_coarse_solves_are_no_labels():
     data = decay_data({**CHEAP, "fails_above": 1.92, "blows_up_below": 1.08})
     assert label_errors(data).max() < 0.01
@@ -152,6 +170,23 @@ def test_labels_are_kept_until_the_coarse_problem_or_a_file_that_it_reads_change
     assert [is_made(), is_made(), is_made(steps=16), is_made()] == [True, False, True, False]
     Path("factor.txt").write_text("1.25")
     assert [is_made(), is_made()] == [True, False]
+
+
+class Outsourced(Decay):
+    def solve(self, start, rate):
+        return super().solve(start, rate) * float(subprocess.check_output("cat hidden.*", shell=True))
+
+
+def test_a_coarse_solver_that_runs_a_program_is_checked_by_solving():
+    def is_made():
+        asked = []
+        decay_data(Outsourced(**CHEAP), n_labels=4).teach(lambda *_: asked.append(1) or 0.1)
+        return bool(asked)
+
+    Path("hidden.txt").write_text("1.0")
+    assert [is_made(), is_made()] == [True, False]
+    Path("hidden.txt").write_text("1.25")
+    assert is_made()
 
 
 def test_it_competes_with_the_other_teachers_and_with_none(monkeypatch):

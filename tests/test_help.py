@@ -67,7 +67,7 @@ def test_the_short_lists_name_real_options_and_one_flag_lists_the_rest(printed):
 
     files, recipe = (options_in(printed("fit -h", problem)) for problem in (None, Darcy))
     assert {"--data.inputs", "--data.outputs"} <= files - recipe
-    assert {"--preset", "--data.n_snapshots", "--data.teacher"} <= recipe - files
+    assert {"--preset", "--data.n_snapshots", "--data.coarse"} <= recipe - files
 
 
 def test_the_defaults_are_the_recipe_s(printed):

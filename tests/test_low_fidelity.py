@@ -8,7 +8,7 @@ from lightning_dlrom.errors import InputError
 from lightning_dlrom.spaces import POINTS
 from lightning_dlrom.spaces.meshes import unit_square
 from tests.helpers import cli, read_json, trained
-from tests.test_coarse import labels_of, taught
+from tests.test_coarse import disc, labels_of, taught
 
 
 def true(mu, size=41):
@@ -79,6 +79,19 @@ def test_input_fields_on_a_coarser_grid_are_matched_and_carried():
     inputs, labels = labels_of(snapshots)
     assert inputs == pytest.approx(field(LOW[30:], 81), abs=0.02)
     assert labels == pytest.approx(true(LOW[30:]), abs=0.03)
+
+
+def test_fields_on_two_meshes_of_a_curved_domain():
+    def field(mu, points):
+        return mu[:, :1] + mu[:, 1:] @ points.T
+
+    (fine, points), (coarse, few) = disc(9), disc(5)
+    low = {"inputs": field(LOW, few), "outputs": 1.05 * np.sin(field(LOW, few)), "mesh": coarse}
+    inputs = field(LOW[:30], points)
+    low = {f"low_fidelity_{key}": value for key, value in low.items()}
+    inputs, labels = labels_of(taught(ArrayDataModule(inputs, np.sin(inputs), mesh=fine, teacher="coarse", **low)))
+    assert inputs == pytest.approx(field(LOW[30:], points), abs=0.02)
+    assert labels == pytest.approx(np.sin(inputs), abs=0.03)
 
 
 def swept(cases, times):

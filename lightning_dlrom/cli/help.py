@@ -38,12 +38,16 @@ SECTIONS = [
         {"--data.n_snapshots K": "Solve the PDE for at most this many inputs, test set included."},
     ),
     Section(
-        "Solving",
+        "When solves are few",
         _TRAIN,
         {
             "--data.teacher NAME": "A cheap stand-in for the solver, which makes more training data when solves are "
             "few. auto takes the best one if it helps; none turns it off.",
             "--data.n_labels N": "The most samples that the teacher adds.",
+            "--data.coarse OPTIONS": "A cheaper version of the problem that may teach, by the options that differ, as "
+            "in --data.coarse.cells 25.",
+            "--data.low_fidelity_inputs FILE[:KEY]": "The inputs of a second set, from a cheaper solver, to teach.",
+            "--data.low_fidelity_outputs FILE[:KEY]": "Its solutions, on any mesh or grid.",
         },
     ),
     Section(
