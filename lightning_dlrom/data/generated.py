@@ -1,11 +1,10 @@
 """The DataModule of a problem that has a solver."""
 
 import copy
-import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,16 +21,16 @@ from lightning_dlrom.data.generation import generate, has_own_layers, law_signat
 from lightning_dlrom.data.lessons import STREAM, Lesson, School, Unaided, could_help
 from lightning_dlrom.data.module import SnapshotDataModule
 from lightning_dlrom.data.repeatability import reproduces
-from lightning_dlrom.data.store import Store, write_note
+from lightning_dlrom.data.store import Store
+from lightning_dlrom.data.symmetries import add_symmetries
 from lightning_dlrom.data.tangents import StoredTangents
-from lightning_dlrom.errors import InputError, SolverError, StorageError
+from lightning_dlrom.errors import InputError, SolverError
 from lightning_dlrom.executors import LocalWorkers, Workers
 from lightning_dlrom.fields import draw
 from lightning_dlrom.problems import Problem
-from lightning_dlrom.problems.base import Backend, Solver
+from lightning_dlrom.problems.base import Backend
 from lightning_dlrom.problems.failures import describe_failures
 from lightning_dlrom.problems.pool import SolverPool
-from lightning_dlrom.problems.system import imbalance
 from lightning_dlrom.snapshots import MIN_SNAPSHOTS, Side, Snapshots
 from lightning_dlrom.spaces import Array, Space
 from lightning_dlrom.surrogate import Surrogate
@@ -39,9 +38,6 @@ from lightning_dlrom.surrogate import Surrogate
 log = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 10**7
-# A symmetry is checked on so many snapshots. An image may be off by about a solver's tolerance.
-SYMMETRY_CHECKS = 3
-SYMMETRY_TOLERANCE, SYMMETRY_RESIDUAL = 1e-6, 1e-9
 
 
 def stored_snapshots(store: Store, data: SnapshotDataModule, count: int | None = None) -> Snapshots:
@@ -241,7 +237,7 @@ class ProblemDataModule(SnapshotDataModule):
             if has_own_layers(problem):
                 snapshots.sampler = partial(problem.joint_law().sampler, pool.input_space)
             if self.symmetries:
-                _add_symmetries(problem, snapshots, pool, store)
+                add_symmetries(problem, snapshots, pool, store)
             add_derived(snapshots, pool)
             self._store, self._with_tangents = store, self._seeks_tangents(pool, snapshots.count("train"))
         return snapshots
@@ -372,39 +368,3 @@ class ProblemDataModule(SnapshotDataModule):
 
 
 _SAME_RECIPE = "Use the recipe, --preset and --problem options of its fit, or fit a surrogate for this problem."
-
-
-def _add_symmetries(problem: Problem, snapshots: Snapshots, pool: SolverPool, store: Store) -> None:
-    """Give the snapshots each of the problem's symmetries that the mesh and the solver have."""
-    some = snapshots.inputs.splits["train"][:SYMMETRY_CHECKS]
-    mu, u = snapshots.inputs.take(some), snapshots.outputs.take(some)
-    for number, symmetry in enumerate(problem.symmetries(), 1):
-        maps = symmetry.on(pool.input_space, pool.output_space)
-        if maps is not None and _are_solutions(maps[0](mu), maps[1](u), pool, store):
-            snapshots.inputs.symmetries.append(maps[0])
-            snapshots.outputs.symmetries.append(maps[1])
-        else:
-            holder = "mesh" if maps is None else "solver"
-            log.warning(
-                "Symmetry %d of %s is not used: the %s does not have it.", number, type(problem).__name__, holder
-            )
-
-
-def _fit_their_equations(solver: Solver, inputs: Array, outputs: Array) -> bool:
-    """Steady linear equations have one solution, so a residual of zero shows it without a solve."""
-    system = solver.system
-    if system is None or system.steps is not None or not system.is_affine:
-        return False
-    return all(imbalance(system, mu, u) < SYMMETRY_RESIDUAL for mu, u in zip(inputs, outputs, strict=True))
-
-
-def _are_solutions(inputs: Array, outputs: Array, pool: SolverPool, store: Store) -> bool:
-    """Whether the solver gives these outputs. The set remembers it, so that later runs need not solve."""
-    note = {"confirmed": hashlib.sha256(inputs.tobytes() + outputs.tobytes()).hexdigest()}
-    if note not in store.notes:
-        is_shown = pool.has_system and all(pool.apply(_fit_their_equations, inputs, outputs))
-        if not is_shown and not reproduces(pool, inputs, outputs, SYMMETRY_TOLERANCE):
-            return False
-        with suppress(StorageError):  # A read-only cache is checked each time.
-            write_note(store.folder, note)
-    return True
