@@ -1,6 +1,6 @@
 """Which stored spaces have dofs that follow Firedrake's numbering, and not the mesh's geometry.
 
-Releases up to 0.2 stored RT, BDM and Nédélec spaces so, and those up to 0.4 the nodes on a periodic mesh's seam. An
+Releases up to 0.2 stored RT, BDM and Nédélec spaces so, and those up to 0.3 the nodes on a periodic mesh's seam. An
 array does not show which kind it is of, so once such a space has been opened, `to_function` and `from_function` ask
 for the space with any array of its size.
 """

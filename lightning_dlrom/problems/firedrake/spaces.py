@@ -54,7 +54,7 @@ class Layout:
         function_space: Scalar, vector or mixed.
         norm: "L2", "H1" or "H10".
         orient: Give RT, BDM and Nédélec dofs signs that are independent of it too. Without, as up to release 0.2.
-        settle_seam: Put the nodes of a periodic seam at the low end of their axis. Without, as up to release 0.4.
+        settle_seam: Put the nodes of a periodic seam at the low end of their axis. Without, as up to release 0.3.
 
     Attributes:
         space: The same space, as arrays.
