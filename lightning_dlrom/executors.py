@@ -18,6 +18,8 @@ import loky
 from lightning_dlrom.errors import InputError
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# loky would take a large factorisation for a leak, and restart the worker that holds it.
+KEEP_MEMORY = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 T = TypeVar("T")
 
@@ -126,7 +128,7 @@ class LocalWorkers(Workers):
 
 
 def _local_executor(count: int) -> Any:
-    return loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=ONE_THREAD)
+    return loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=ONE_THREAD | KEEP_MEMORY)
 
 
 class MPIWorkers(Workers):

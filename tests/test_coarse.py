@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial import Delaunay
 
+from benchmarks.common import configured
 from lightning_dlrom import ProblemDataModule
 from lightning_dlrom.data import lessons
 from lightning_dlrom.data.coarse import with_options
@@ -226,3 +227,8 @@ def test_other_options_are_kept_or_else_the_problem_is_refused():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         taught(decay_data(**options))
+
+
+def test_the_cheaper_version_keeps_the_problems_other_options():
+    data = configured("burgers --problem.end_time 1 --data.coarse.cells 250")[1]
+    assert (data.coarse.cells, data.coarse.steps) == (250, 100)

@@ -33,6 +33,7 @@ CASES = {
     "elasticity": ("elasticity", 40),
     "convection": ("convection", 40),
     "invasion": ("invasion", 40),
+    "cylinder": ("flow", 200),
     "cavity": ("flow --preset cavity", 200),
     "beam": ("beam", 200),
     "beam-3d": ("beam --preset 3d", 200),
@@ -108,12 +109,12 @@ def jacobian() -> None:
 
 def time_to_accuracy(cells: int, solves: int, target: float = 0.2) -> None:
     """The 3D beam. True solves in their hundreds would take hours, so labels stand in for them in the rival."""
-    case = Case(f"beam --preset 3d --problem.cells {cells}", tests=12)
+    case = Case(f"beam --preset 3d --problem.cells {cells}", tests=6)
     fit = case.fitted(solves)
     snapshots, each = fit.data.load(), (fit.solve_seconds - fit.data.teaching["seconds"]["tangents"]) / solves
     rows = [[f"{solves} solves and {fit.teacher}", max(case.errors(on_arrays(fit.rom.network)).values()), fit.seconds]]
     print(f"{snapshots.outputs.space.size} dofs, {each:.1f} s a solve; {snapshots.choices['teacher'].reason}")
-    for count in (100, 200, 400, 800, 1600):
+    for count in (100, 140, 200, 280, 400, 560, 800):
         if count > len(snapshots.inputs.rows) or (len(rows) > 1 and rows[-1][1] <= target):
             break
         sides, model, start = (snapshots.inputs, snapshots.outputs), DLROM(), time.process_time()
@@ -163,7 +164,7 @@ if __name__ == "__main__":
         if options.part == "jacobian":
             jacobian()
         elif options.part == "time":
-            time_to_accuracy(options.cells or 5, options.solves or 12)
+            time_to_accuracy(options.cells or 5, options.solves or 8)
         elif options.part == "mean":
             mean_field(options.cells or 256, options.solves or 12)
         else:

@@ -171,6 +171,10 @@ class CommandLine(LightningCLI):
         del options["preset"], options["run_dir"], options["overwrite"]
         try:
             self.config_init = self.parser.instantiate_classes(self.config)
+            if isinstance(changes := self.config.get("data.coarse"), dict):
+                # Only the parser knows the problem's other arguments, and their types.
+                cheaper = self.parser.parse_object({"problem": changes}, cfg_base=self.config.clone())
+                self.config_init["data"].coarse = self.parser.instantiate_classes(cheaper)["problem"]
         except ValueError as error:
             raise InputError(str(error)) from error
         name = "dlrom" if self.problem_class is None else self.problem_class.__name__.lower()

@@ -245,7 +245,7 @@ class ProblemDataModule(SnapshotDataModule):
     def _seeks_tangents(self, pool: SolverPool, n_train: int) -> bool:
         if self.teacher in ("none", "coarse") or not pool.has_system or self._as_checkpoint_2:
             return False
-        return self.teacher != "auto" or could_help(n_train, self.n_labels, pool.output_space.size)
+        return self.teacher != "auto" or could_help(n_train, self.n_labels, pool.largest_size)
 
     @cached_property
     def _coarse_problem(self) -> Problem | None:

@@ -234,7 +234,7 @@ class School:
         return min((trial.expected for trial in tried if np.isfinite(trial.error)), default=np.inf)
 
     def _try_all(self, evidence: Evidence, kind: Kind, n_labels: int, alone: float) -> Iterable[Trial]:
-        most = most_labels(n_labels, self._pool.output_space.size)
+        most = most_labels(n_labels, self._pool.largest_size)
         seconds = max(LEAST_SECONDS, self._store.usual_seconds * len(self._snapshots.inputs.rows))
         spare = self._draws(np.arange(TIMED * self._pool.count), evidence)
         return trials(Judge(evidence, spare, alone, most, seconds), self._pool, kind, self._coarse)

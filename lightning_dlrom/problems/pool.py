@@ -84,6 +84,7 @@ class SolverPool:
         observations: What the solver has been seen to read so far.
         patience: The time limit of a solve.
         n_solves: The solves so far, failed ones too.
+        largest_size: That of an input or of a solution, whichever is more.
         block: The most samples in a batch. A batch never spans a multiple of it.
     """
 
@@ -95,8 +96,8 @@ class SolverPool:
         self.input_space, self.output_space = described[0].input_space, described[0].output_space
         self.parts, self.has_system = described[0].parts, described[0].has_system
         self.observations = [seen for description in described for seen in description.observations]
-        largest = max(self.input_space.size, self.output_space.size)
-        self.block = int(np.clip(BATCH_VALUES // largest, 1, BATCH_SAMPLES))
+        self.largest_size = max(self.input_space.size, self.output_space.size)
+        self.block = int(np.clip(BATCH_VALUES // self.largest_size, 1, BATCH_SAMPLES))
         self._batch_size = 1
 
     @classmethod
