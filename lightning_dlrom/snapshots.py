@@ -309,7 +309,15 @@ class Snapshots:
         return min((rank for rank in ranks if rank is not None and 2 * rank < self.count("train")), default=None)
 
     def blocks(self, split: Split, augmented: bool = False) -> Iterator[tuple[Array, Array]]:
-        """A pass over the pairs of a split, as flat float64 rows."""
+        """A pass over the pairs of a split, as flat float64 rows.
+
+        Args:
+            split: "train", "val", "calibration" or "test".
+            augmented: Whether to include the images under the symmetries.
+
+        Returns:
+            Blocks of inputs and solutions, of shapes (N, input size) and (N, output size).
+        """
         size = self.block_size
         return zip(self.inputs.blocks(split, augmented, size), self.outputs.blocks(split, augmented, size), strict=True)
 

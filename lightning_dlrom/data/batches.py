@@ -19,7 +19,12 @@ VAL_BATCH_FACTOR = 4
 
 
 class Batch:
-    """Pairs (μ, u) in physical units, with one flat row for each sample. It unpacks as `mu, u = batch`."""
+    """Pairs (μ, u) in physical units, with one flat row for each sample. It unpacks as `mu, u = batch`.
+
+    Args:
+        mu: Inputs, of shape (N, input size).
+        u: Their solutions, of shape (N, output size).
+    """
 
     def __init__(self, mu: Tensor, u: Tensor) -> None:
         self.mu, self.u = mu, u

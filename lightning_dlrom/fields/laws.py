@@ -24,7 +24,14 @@ class Law(ABC):
 
     @abstractmethod
     def sampler(self, space: Space) -> "Sampler":
-        """The map from standard normal vectors to samples in `space`."""
+        """The map from standard normal vectors to samples in `space`.
+
+        Args:
+            space: That of this input.
+
+        Returns:
+            A torch module from shape (N, its `dimension`) to flat samples, of shape (N, space.size).
+        """
 
     def signature(self, space: Space) -> list[Array]:
         """Arrays that change when the law does, however the change was made."""
@@ -42,7 +49,17 @@ def normals(dimension: int, seed: int, indices: Iterable[int], stream: int = 0) 
 
 
 def draw(sampler: "Sampler", seed: int, indices: Iterable[int], stream: int = 0) -> Array:
-    """The samples that a law makes of those `normals`."""
+    """The samples that a law makes of those `normals`.
+
+    Args:
+        sampler: From `Law.sampler`.
+        seed: As `--data.seed`.
+        indices: The numbers of the N samples.
+        stream: 0 gives the inputs of the snapshots, and any other gives new ones.
+
+    Returns:
+        Flat inputs, of shape (N, size).
+    """
     import torch
 
     xi = torch.from_numpy(normals(sampler.dimension, seed, indices, stream))

@@ -51,7 +51,13 @@ class LogNormal(Pointwise):
 
 
 class Clipped(Pointwise):
-    """μ clamped to [low, high]."""
+    """μ clamped to [low, high].
+
+    Args:
+        law: That of μ.
+        low: The least value.
+        high: The greatest.
+    """
 
     def __init__(self, law: Law, low: float, high: float) -> None:
         super().__init__(law)
@@ -64,7 +70,14 @@ class Clipped(Pointwise):
 
 
 class Thresholded(Pointwise):
-    """Two phases: `low` where μ < level, and `high` elsewhere."""
+    """Two phases: `low` where μ < level, and `high` elsewhere.
+
+    Args:
+        law: That of μ.
+        low: The value in one phase.
+        high: That in the other.
+        level: The value of μ that parts them.
+    """
 
     def __init__(self, law: Law, low: float, high: float, level: float = 0.0) -> None:
         super().__init__(law)

@@ -53,7 +53,15 @@ class Architecture(ABC):
     chooses_latent_dim = False
 
     def search(self, snapshots: Snapshots, request: Request) -> Prepared:
-        """What a fit calls. An architecture may try several ways here, and give the best."""
+        """What a fit calls. An architecture may try several ways here, and give the best.
+
+        Args:
+            snapshots: The set. Only its training and validation splits may be read.
+            request: n, the loss and the limits of the training.
+
+        Returns:
+            What `prepare` returns.
+        """
         assert request.latent_dim is not None
         return self.prepare(snapshots, request.latent_dim, request.dtype)
 

@@ -83,11 +83,27 @@ class SurrogateModule(PytorchLightningOnly, BuiltModule):
 
     @abstractmethod
     def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:
-        """The loss of a batch without `extra_loss`, given its encoding too."""
+        """The loss of a batch without `extra_loss`.
+
+        Args:
+            batch: N snapshots in physical units.
+            encoded: The same after the model's fixed transforms, such as the projection on its bases.
+
+        Returns:
+            One number.
+        """
 
     @abstractmethod
     def squared_errors(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
-        """‖e‖² of each sample, by approximation. The first one chooses the best weights."""
+        """The squared error ‖e‖² of each sample.
+
+        Args:
+            batch: N snapshots in physical units.
+            encoded: The same after the model's fixed transforms, such as the projection on its bases.
+
+        Returns:
+            A tensor of shape (N,) for each approximation, such as "rom". The first one chooses the best weights.
+        """
 
     # What a subclass is likely to add.
 

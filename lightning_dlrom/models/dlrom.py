@@ -162,22 +162,50 @@ class DLROM(SurrogateModule):
         return self.physical_networks.chain()
 
     def latent(self, mu: Tensor) -> Tensor:
-        """φ(μ): the latent numbers of a batch of inputs in physical units."""
+        """φ(μ): the latent numbers of a batch of inputs in physical units.
+
+        Args:
+            mu: Of shape (N, *input shape), or flat rows.
+
+        Returns:
+            A tensor of shape (N, n).
+        """
         return self.physical_networks.phi(mu.flatten(1))
 
     def encode(self, u: Tensor) -> Tensor:
-        """Ψ′(u): the latent numbers of a batch of solutions in physical units."""
+        """Ψ′(u): the latent numbers of a batch of solutions in physical units.
+
+        Args:
+            u: Of shape (N, *output shape), or flat rows.
+
+        Returns:
+            A tensor of shape (N, n).
+        """
         if isinstance(self.finish, Narrowed):
             return self.physical_networks.encoder(u.flatten(1))
         y = self.codec.from_solution(u.flatten(1)).to(next(self.networks.parameters()).dtype)
         return self.finished_networks.encoder(y)
 
     def decode(self, z: Tensor) -> Tensor:
-        """Ψ(z): flat solutions in physical units, for a batch of latent numbers."""
+        """Ψ(z): flat solutions in physical units, for a batch of latent numbers.
+
+        Args:
+            z: Of shape (N, n).
+
+        Returns:
+            A tensor of shape (N, output size).
+        """
         return self.physical_networks.decoder(z)
 
     def reconstruct(self, u: Tensor) -> Tensor:
-        """Ψ(Ψ′(u)) for a batch of solutions, in physical units."""
+        """Ψ(Ψ′(u)) for a batch of solutions, in physical units.
+
+        Args:
+            u: Of shape (N, *output shape), or flat rows.
+
+        Returns:
+            A tensor of shape (N, output size).
+        """
         return self.decode(self.encode(u))
 
     def data_loss(self, batch: Batch, encoded: Encoded) -> Tensor:

@@ -104,11 +104,25 @@ class Family(ABC):
 
     @abstractmethod
     def build(self, task: Task) -> ReducedMap:
-        """The untrained φ. Raise `InputError` for data that this family does not apply to."""
+        """The untrained φ. Raise `InputError` for data that this family does not apply to.
+
+        Args:
+            task: The snapshots, n and the solutions' basis.
+
+        Returns:
+            A fixed transform of inputs of shape (N, input size), and a network from its result to shape (N, n).
+        """
 
     @classmethod
     def candidates(cls, snapshots: Snapshots) -> list[Self]:
-        """The members that should enter the trials on these data; none if the family does not apply to them."""
+        """The members that should enter the trials on these data; none if the family does not apply to them.
+
+        Args:
+            snapshots: The set. Only its training and validation splits may be read.
+
+        Returns:
+            An instance for each size to try; by default one, with the default arguments.
+        """
         return [cls()]
 
     def takes_amplitude(self) -> bool:

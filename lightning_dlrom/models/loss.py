@@ -47,8 +47,9 @@ class Loss:
         latent: α₃.
         relative_rom: Whether the first term is relative.
         relative_autoencoder: Whether the second term is relative.
-        relative_latent: Whether the third is |Ψ′(u) − φ(μ)| / |Ψ′(u)|, with the same floor. Where φ ends in the
-            encoder, as a local map does, the third term is taken before the encoder and is like the first.
+        relative_latent: Whether the third is |Ψ′(u) − φ(μ)| / |Ψ′(u)|, with the same floor. Some reduced maps, such
+            as a local map, predict a whole solution and then encode it. For those the third term is that
+            solution's error, relative if the first term is, and this option has no effect.
         floor: Keeps a relative term finite where u vanishes.
         scaled: Measure the first two terms against mean ‖u − ū‖, so that the weights mean the same in any
             units and under any offset. If False they are as printed above.

@@ -46,7 +46,15 @@ class Solver(ABC):
         return differentiated(self.system, mu, directions, known)
 
     def derive(self, mu: Array, u: Array) -> dict[str, Array]:
-        """Flat derived outputs by name, from a flat input and its flat solution. It solves nothing."""
+        """The derived outputs of one snapshot. It solves nothing.
+
+        Args:
+            mu: Of shape (input size,).
+            u: Its solution, of shape (output size,).
+
+        Returns:
+            The flat values of each output, by name.
+        """
         return {}
 
 
@@ -62,11 +70,27 @@ class Problem(ABC):
 
     @abstractmethod
     def backend(self, requested: Backend, mesh_file: Path | None) -> str:
-        """Which solver serves the request. Raises if none can."""
+        """Which solver serves the request. Raises if none can.
+
+        Args:
+            requested: "auto", "firedrake" or "embedded".
+            mesh_file: A mesh in place of the problem's own, if there is one.
+
+        Returns:
+            "firedrake" or "embedded".
+        """
 
     @abstractmethod
     def solver(self, backend: str, mesh_file: Path | None = None) -> Solver:
-        """Build the solver that `backend` named."""
+        """Build the solver in this process. Workers call this, and so can you, to debug a problem.
+
+        Args:
+            backend: "firedrake" or "embedded". A `PythonProblem` ignores it.
+            mesh_file: A mesh in place of the problem's own.
+
+        Returns:
+            A function from one flat input to its flat solution, with the spaces of both as attributes.
+        """
 
     def symmetries(self) -> list[Symmetry]:
         """Maps that turn one snapshot into another. Each is checked against the solver before use."""
@@ -136,7 +160,14 @@ class PythonProblem(Problem):
         """The space of solutions."""
 
     def input_space(self, name: str) -> Space:
-        """The space of the input field of that name; by default that of the solutions."""
+        """The space of the input field of that name; by default that of the solutions.
+
+        Args:
+            name: A key of `law`; "mu" if that returns one law. Single numbers need no space.
+
+        Returns:
+            Its space. `solve` gets the input as an array of that space's shape.
+        """
         return self.output_space()
 
     solve: Callable[..., Array]

@@ -64,17 +64,40 @@ class FiredrakeProblem(Problem):
         """The Firedrake mesh. `--data.mesh` replaces it."""
 
     def output_space(self, mesh: Any) -> Any:
-        """The function space of u; continuous and piecewise linear by default."""
+        """The function space of u; continuous and piecewise linear by default.
+
+        Args:
+            mesh: The problem's mesh.
+
+        Returns:
+            A Firedrake function space: scalar, vector or mixed. The parts of a mixed one become fields, by `name`.
+        """
         return fd.FunctionSpace(mesh, "CG", 1)
 
     def input_space(self, mesh: Any, name: str) -> Any:
-        """The function space of the input field of that name; continuous and piecewise linear by default."""
+        """The function space of the input field of that name; continuous and piecewise linear by default.
+
+        Args:
+            mesh: The problem's mesh.
+            name: A key of `law`; "mu" if that returns one law. Single numbers need no space.
+
+        Returns:
+            A Firedrake function space, or the result of `boundary_space` or `time_space`.
+        """
         return fd.FunctionSpace(mesh, "CG", 1)
 
     def boundary_space(self, mesh: Any, marker: int | tuple[int, ...], degree: int = 1) -> Any:
         """For `input_space`: continuous functions on a part of the boundary alone.
 
-        Methods get such an input as a Function on the whole mesh, of which only that trace has meaning.
+        Methods get such an input as a Function on the whole mesh, but only its values on that boundary mean anything.
+
+        Args:
+            mesh: The problem's mesh.
+            marker: The number of that part, as in `fd.ds(marker)`, or several.
+            degree: Of the Lagrange elements.
+
+        Returns:
+            A Firedrake function space on that part.
         """
         return fd.FunctionSpace(fd.Submesh(mesh, mesh.topological_dimension - 1, marker), "CG", degree)
 
@@ -160,7 +183,14 @@ class TimeDependentProblem(FiredrakeProblem):
     scheme: str | tuple[Any, ...] = "radau"
 
     def time_space(self, degree: int = 1) -> Any:
-        """For `input_space`: functions of time, with a cell for each step. Methods get such an input's value at t."""
+        """For `input_space`: functions of time, with a cell for each step. Methods get such an input's value at t.
+
+        Args:
+            degree: Of the elements. With 0 the input is constant within a step.
+
+        Returns:
+            A Firedrake function space on the interval from 0 to `end_time`.
+        """
         times = fd.IntervalMesh(self.steps, self.end_time, name=TIME_MESH, comm=fd.COMM_SELF)
         return fd.FunctionSpace(times, "CG" if degree else "DG", degree)
 

@@ -16,7 +16,15 @@ class Symmetry(ABC):
 
     @abstractmethod
     def on(self, input_space: Space, output_space: Space) -> tuple[RowMap, RowMap] | None:
-        """μ ↦ μ′ and u ↦ u′ on rows of flat samples, or None if these meshes do not have the symmetry."""
+        """The symmetry as maps of arrays.
+
+        Args:
+            input_space: That of μ.
+            output_space: That of u.
+
+        Returns:
+            μ ↦ μ′ and u ↦ u′, each from and to arrays of shape (N, size); or None if the meshes lack the symmetry.
+        """
 
 
 class Reflection(Symmetry):

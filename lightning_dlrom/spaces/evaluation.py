@@ -19,6 +19,13 @@ EXTRAPOLATION = 1 + 1e-6
 def evaluation(field: Field, points: Array) -> tuple[sp.csr_array, Array]:
     """The matrix from a field's nodal values to its values at points, and how far outside each lies.
 
+    Args:
+        field: Of Lagrange elements or on a grid, such as `rom.output_space.field()`.
+        points: Of shape (P, dimension).
+
+    Returns:
+        A sparse matrix of shape (P, nodes), and each point's distance outside the mesh in cell heights, of shape (P,).
+
     >>> line = Space.p1(np.array([[0.0], [1.0]]), np.array([[0, 1]]))
     >>> matrix, outside = evaluation(line.field(), np.array([[0.25], [1.5]]))
     >>> matrix.toarray()[0], outside

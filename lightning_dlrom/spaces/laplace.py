@@ -57,6 +57,13 @@ def with_h1_norm(space: Space, zero_boundary: bool = False) -> Space:
 
     The latter is ∫|∇v|², plus ∫v² over the boundary alone, which makes it definite for any v.
 
+    Args:
+        space: One scalar field of linear elements, or values on a grid.
+        zero_boundary: Whether to take the norm of H¹₀.
+
+    Returns:
+        The same dofs with that norm.
+
     >>> line = Space.p1(np.array([[0.0], [0.5], [1.0]]), np.array([[0, 1], [1, 2]]))
     >>> with_h1_norm(line, zero_boundary=True).norm(np.array([[0.0, 1.0, 0.0]]))
     array([2.])

@@ -10,7 +10,14 @@ from lightning_dlrom.spaces.space import Array, Indices, Space, sorted_order
 
 
 def unit_square(cells: int) -> tuple[Array, Indices]:
-    """Vertices and triangles of Firedrake's `UnitSquareMesh(cells, cells)`, in sorted order."""
+    """Vertices and triangles of Firedrake's `UnitSquareMesh(cells, cells)`, in sorted order.
+
+    Args:
+        cells: Squares along each side.
+
+    Returns:
+        Arrays of shapes ((cells + 1)², 2) and (2 cells², 3), as `Space.p1` takes them.
+    """
     axis = np.linspace(0, 1, cells + 1)
     vertices = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1).reshape(-1, 2)
     index = np.arange(len(vertices)).reshape(cells + 1, cells + 1)

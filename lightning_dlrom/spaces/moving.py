@@ -122,7 +122,14 @@ class MovingSpace:
         return {name: move(points).field for name, move in self._movers.items()}
 
     def on(self, points: Array) -> Space:
-        """The space on one shape: its nodes, its cells and its mass matrix."""
+        """The space on one shape: its nodes, its cells and its mass matrix.
+
+        Args:
+            points: The moved points of one sample, such as `rom.derived["points"](mu)`.
+
+        Returns:
+            A space with the same dofs.
+        """
         moved = {name: move(points) for name, move in self._movers.items()}
         grams, order = [], []
         for name, (field, mass) in moved.items():

@@ -44,8 +44,8 @@ class Field:
     """One physical quantity within a space.
 
     Attributes:
-        dofs: Where its values lie in a flat sample, by time, component and node.
-        nodes: The position of each node. It has no columns if there are no positions.
+        dofs: Where its values lie in a flat sample, of shape (times, components, nodes).
+        nodes: The position of each node, of shape (nodes, dimension). It has no columns if there are no positions.
         cells: The nodes of each cell, if there is a mesh.
         corners: The vertex positions of each cell, if the cells are simplices.
         degree: The polynomial degree in a cell; None if dofs are not point values.
@@ -136,7 +136,14 @@ class Space:
 
     @classmethod
     def grid(cls, *counts: int) -> Self:
-        """Values on an even grid over the unit interval, square or cube, with uniform weights."""
+        """Values on an even grid over the unit interval, square or cube, with uniform weights.
+
+        Args:
+            *counts: The number of points along each axis, ends included.
+
+        Returns:
+            A space of shape `counts`.
+        """
         axes = np.meshgrid(*(np.linspace(0, 1, count) for count in counts), indexing="ij")
         nodes = np.stack(axes, axis=-1).reshape(-1, len(counts))
         return cls(sp.eye_array(len(nodes), format="csr") / len(nodes), counts, {"u": Field.scalar(nodes)}, "grid")
@@ -153,14 +160,30 @@ class Space:
 
     @classmethod
     def piecewise_constant(cls, vertices: Array, cells: Indices) -> Self:
-        """One value in each simplex."""
+        """One value in each simplex.
+
+        Args:
+            vertices: Their positions, of shape (vertices, dimension).
+            cells: The numbers of each simplex's vertices, of shape (cells, corners).
+
+        Returns:
+            A space of shape (cells,), whose norm weighs each value by its cell's volume.
+        """
         corners = vertices[cells]
         field = Field.scalar(corners.mean(axis=1), np.arange(len(cells))[:, None], corners, 0)
         return cls(sp.diags_array(volumes(corners), format="csr"), (len(cells),), {"u": field}, "DG0")
 
     @classmethod
     def p1(cls, vertices: Array, cells: Indices) -> Self:
-        """Continuous piecewise linear functions on simplices, with the exact mass matrix."""
+        """Continuous piecewise linear functions on simplices, with the exact mass matrix.
+
+        Args:
+            vertices: Their positions, of shape (vertices, dimension).
+            cells: The numbers of each simplex's vertices, of shape (cells, corners).
+
+        Returns:
+            A space of shape (vertices,).
+        """
         count, corners = cells.shape[1], vertices[cells]
         local = volumes(corners)[:, None] * (1 + np.eye(count)).ravel() / (count * (count + 1))
         rows, columns = np.repeat(cells, count, axis=1), np.tile(cells, count)
@@ -169,7 +192,14 @@ class Space:
 
     @classmethod
     def product(cls, parts: dict[str, "Space"]) -> Self:
-        """Spaces of one field each, laid end to end."""
+        """Spaces of one field each, laid end to end.
+
+        Args:
+            parts: The space of each field, by name.
+
+        Returns:
+            A space of flat samples, with the parts' dofs in the order given.
+        """
         starts = np.cumsum([0] + [part.size for part in parts.values()])
         fields = {
             name: replace(part.field(), dofs=part.field().dofs + start)
@@ -182,7 +212,15 @@ class Space:
         return cls(gram, (int(starts[-1]),), fields, element, mesh=mesh)
 
     def with_components(self, count: int, first: bool = False) -> "Space":
-        """`count` copies of a scalar space, on a new last or first axis."""
+        """Vector fields, with each component in this scalar space.
+
+        Args:
+            count: The number of components.
+            first: Whether their axis comes first.
+
+        Returns:
+            A space of shape (*shape, count), or (count, *shape).
+        """
         identity, field = sp.eye_array(count), self.field()
         gram = sp.kron(identity, self.gram) if first else sp.kron(self.gram, identity)
         dofs = np.arange(count * self.size).reshape(count, -1, order="C" if first else "F")
@@ -191,7 +229,14 @@ class Space:
         return replace(self, gram=sp.csr_array(gram), shape=shape, fields=fields)
 
     def over(self, times: Array) -> "Space":
-        """Trajectories; the squared norm is the mean over the given times."""
+        """Trajectories; the squared norm is the mean over the given times.
+
+        Args:
+            times: Those of the states, in increasing order.
+
+        Returns:
+            A space of shape (len(times), *shape).
+        """
         starts = self.size * np.arange(len(times))[:, None, None]
         fields = {name: replace(field, dofs=field.dofs + starts) for name, field in self.fields.items()}
         gram = sp.csr_array(sp.kron(sp.eye_array(len(times)) / len(times), self.gram))
@@ -265,7 +310,7 @@ class Space:
 
     @cached_property
     def coordinates(self) -> Array:
-        """The position of each dof; NaN for a scalar that stands beside fields."""
+        """The position of each dof, of shape (size, dimension); NaN for a scalar that stands beside fields."""
         result = np.full((self.size, max(field.nodes.shape[1] for field in self.fields.values())), np.nan)
         for field in self.fields.values():
             result[field.dofs, : field.nodes.shape[1]] = field.nodes
@@ -277,7 +322,14 @@ class Space:
         return next((f.dofs[0, 0][f.cells] for f in self.fields.values() if f.cells is not None), None)
 
     def norm(self, rows: Array) -> Array:
-        """‖v‖ of each row, whatever it holds at masked dofs."""
+        """‖v‖ of each row, whatever it holds at masked dofs.
+
+        Args:
+            rows: Samples, of shape (N, size) or (N, *shape). For one sample, pass `sample[None]`.
+
+        Returns:
+            Their norms, of shape (N,).
+        """
         columns = np.ascontiguousarray(self.filled(rows.reshape(len(rows), -1)).T, dtype=np.float64)
         return np.sqrt(np.einsum("ij,ij->j", columns, self.gram @ columns).clip(0))
 

@@ -24,9 +24,12 @@ def mesh_from_arrays(
     """A Firedrake mesh from vertices and simplices.
 
     Args:
-        vertices: One row each.
-        cells: The vertices of each simplex.
+        vertices: Their positions, of shape (vertices, dimension).
+        cells: The numbers of each simplex's vertices, of shape (cells, corners).
         boundaries: For each marker, which points of an array lie on that part of the boundary.
+
+    Returns:
+        A mesh whose markers serve `fd.ds` and `fd.DirichletBC`.
     """
     plex = fd.mesh.plex_from_cell_list(cells.shape[1] - 1, cells.astype(np.int32), vertices, fd.COMM_SELF)
     first, last = plex.getDepthStratum(0)
@@ -113,7 +116,15 @@ def mass_matrix(function_space: Any) -> sp.csr_array:
 
 
 def space_of(function_space: Any, norm: str = "L2") -> Space:
-    """A Firedrake function space as a `Space`, for example to pass to `rom.on`."""
+    """A Firedrake function space as a `Space`, for example to pass to `rom.on`.
+
+    Args:
+        function_space: Scalar, vector or mixed.
+        norm: "L2", "H1" or "H10".
+
+    Returns:
+        The same space, with its dofs in the order of their coordinates.
+    """
     return Layout(function_space, norm).space
 
 
@@ -125,6 +136,9 @@ def to_function(sample: Array, function_space: Any, space: Space | None = None) 
         function_space: The space that the sample is of.
         space: The same as it was stored, such as `rom.output_space`. It is needed only where dofs follow
             Firedrake's numbering, to check that the mesh is still numbered so.
+
+    Returns:
+        A new Function in `function_space`.
     """
     layout, function = _layout_of_samples(function_space, space), fd.Function(function_space)
     if np.size(sample) != layout.space.size:
@@ -137,7 +151,15 @@ def to_function(sample: Array, function_space: Any, space: Space | None = None) 
 
 
 def from_function(function: Any, space: Space | None = None) -> Array:
-    """A Firedrake Function as a sample, shaped as surrogates take it. `space` is as in `to_function`."""
+    """A Firedrake Function as one sample, as surrogates take it.
+
+    Args:
+        function: Scalar, vector or mixed.
+        space: As in `to_function`.
+
+    Returns:
+        Its dofs, in the order and shape of `space_of(function.function_space())`.
+    """
     layout = _layout_of_samples(function.function_space(), space)
     return layout.read(function).reshape(layout.space.shape)
 
