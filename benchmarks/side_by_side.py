@@ -76,7 +76,7 @@ def run(name: str, arguments: argparse.Namespace) -> None:
     recipe, figure = PROBLEMS[name]
     results: dict[str, list[list[float]]] = defaultdict(list)
     for seed in range(arguments.seeds):
-        seeded = f"{recipe} --data.seed {seed} --seed_everything {seed}"
+        seeded = f"{recipe} --data.seed {seed} --seed_everything {seed} --data.teacher none"
         line = f"{seeded} --model.latent_dim auto"
         data = configured(line)[1]
         snapshots = data.load()
