@@ -7,13 +7,16 @@ import pytest
 
 from lightning_dlrom import DLROM, ProblemDataModule
 from lightning_dlrom.data import lessons
+from lightning_dlrom.data.splits import split_by_index
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.fields import GaussianField, Matern, Thresholded, Uniform, draw
+from lightning_dlrom.fields import GaussianField, Joint, Matern, Normal, Thresholded, Uniform, draw
 from lightning_dlrom.fields.laws import normals
 from lightning_dlrom.problems import fd
+from lightning_dlrom.snapshots import Side, Snapshots
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.teachers.axes import directions, leading_axes
-from lightning_dlrom.teachers.regression import _Data, _Interpolant
+from lightning_dlrom.teachers.base import Draws, Evidence
+from lightning_dlrom.teachers.regression import Regression, _Data, _Interpolant
 from recipes.darcy import Darcy
 from recipes.heat import Heat
 from recipes.semilinear import Semilinear
@@ -167,6 +170,32 @@ def test_labels_do_not_hide_where_solves_fail():
     rom = trained(DLROM(4), data, steps=1).surrogate()
     assert data.load().without_labels is not None
     assert rom.predict(new[80:][is_large[80:]]).flagged.mean() > 0.6
+
+
+def test_the_regression_takes_uniform_numbers_as_they_are():
+    """This solution is linear in a uniform load, and so far from linear in its ξ."""
+    law, space = Joint({"level": Normal(), "load": Uniform(1, 2)}), Space.parameters(["level", "load"])
+    sampler, mixing = law.sampler(space), np.array([[1.0, 2.0, 0.5], [3.0, -1.0, 2.0]])
+    xi, axes = normals(2, 0, range(12)), leading_axes(sampler, space)
+    mu, splits = draw(sampler, 0, range(12)), split_by_index(np.arange(12), 0.1, 0.1, 0)
+    snapshots = Snapshots(Side(mu, space, splits), Side(mu @ mixing, Space.vectors(3), splits))
+    tangents = {row: directions(sampler, xi[row], axes) @ mixing for row in splits["train"].tolist()}
+    teacher = Regression(Evidence(snapshots, xi, axes, tangents, tuple(np.flatnonzero(sampler.is_uniform()))))
+    far = np.array([[0.0, -4.0]])
+    assert teacher.label(Draws(None, far)).solutions[0] == pytest.approx(mixing[1], abs=1e-3)
+
+
+@pytest.mark.firedrake
+def test_labels_on_tangled_meshes_are_left_out():
+    class Risky(Ring):
+        def law(self):
+            return Uniform(0.7, 2.3)
+
+    data = ProblemDataModule(Risky(False), 12, workers=InProcess(), teacher="regression", n_labels=40, skip_failed=True)
+    data.teach(lambda *_: 0.1)
+    taught = data.load()
+    assert 20 < taught.count("train") < taught.solved.count("train") + 36
+    assert next(taught.inputs.blocks("train", size=100)).max() < 2
 
 
 def test_an_unknown_teacher_is_refused():

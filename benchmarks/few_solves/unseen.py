@@ -42,21 +42,21 @@ class Convection(FiredrakeProblem):
 class Invasion(TimeDependentProblem):
     """Fisher's equation: a population spreads from a random place through a habitat of random growth rate."""
 
-    end_time, steps, saved = 1.0, 10, 5
+    end_time, steps, saved = 1.0, 15, 5
 
     def mesh(self) -> Any:
         return fd.UnitSquareMesh(24, 24, comm=fd.COMM_SELF)
 
     def law(self) -> Any:
-        growth = LogNormal(GaussianField(SquaredExponential(length=0.4, variance=0.1), mean=1.8))
+        growth = LogNormal(GaussianField(SquaredExponential(length=0.4, variance=0.1), mean=1.6))
         return {"growth": growth, "x": Uniform(0.3, 0.7), "y": Uniform(0.3, 0.7)}
 
     def initial_condition(self, space: Any, x: Any, y: Any) -> Any:
         offset = fd.SpatialCoordinate(space.mesh()) - fd.as_vector([x, y])
-        return 0.5 * fd.exp(-50 * fd.dot(offset, offset))
+        return 0.5 * fd.exp(-30 * fd.dot(offset, offset))
 
     def residual(self, u: Any, v: Any, growth: Any) -> Any:
-        return (0.01 * fd.inner(fd.grad(u), fd.grad(v)) - growth * u * (1 - u) * v) * fd.dx
+        return (0.02 * fd.inner(fd.grad(u), fd.grad(v)) - growth * u * (1 - u) * v) * fd.dx
 
 
 PROBLEMS = {"convection": Convection, "invasion": Invasion}

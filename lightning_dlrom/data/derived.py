@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,14 +32,22 @@ def add_derived(snapshots: Snapshots, pool: SolverPool) -> None:
         snapshots.origin["derived_signature"] = signature
 
 
-def _derived(inputs: Side, outputs: Side, pool: SolverPool) -> tuple[dict[str, Side], str]:
+def with_derived_labels(taught: Snapshots, pool: SolverPool) -> Snapshots:
+    """A set with labels, and its derived outputs. A label that has none, as on a tangled mesh, leaves its split."""
+    derived = _derived(taught.inputs, taught.outputs, pool, may_fail=True)[0]
+    is_sound = np.all([np.isfinite(side.rows[:, 0]) for side in derived.values()], axis=0)
+    splits = {name: rows[is_sound[rows]] for name, rows in taught.inputs.splits.items()}
+    return replace(taught, derived=derived).with_splits(train=splits["train"], val=splits["val"])
+
+
+def _derived(inputs: Side, outputs: Side, pool: SolverPool, may_fail: bool = False) -> tuple[dict[str, Side], str]:
     """The derived outputs of all rows by name, and the solver's signature of them."""
     first, count = np.arange(1), len(inputs.rows)
     [(spaces, signature)] = pool.apply(describe_derived, inputs.take(first), outputs.take(first))
     rows = {name: _allocate(count, space.size) for name, space in spaces.items()}
     row_bytes = 8 * sum(space.size for space in (inputs.space, outputs.space, *spaces.values()))
     for some in _stretches(count, max(pool.count, IN_MEMORY_BYTES // (4 * row_bytes))) if spaces else []:
-        for name, values in derive(pool, inputs.take(some), outputs.take(some)).items():
+        for name, values in derive(pool, inputs.take(some), outputs.take(some), may_fail).items():
             rows[name][some] = values
     return {name: Side(rows[name], space, inputs.splits) for name, space in spaces.items()}, signature
 

@@ -16,7 +16,7 @@ from lightning_dlrom.assessment.advice import Advice, Measure, advise
 from lightning_dlrom.assessment.jacobian import ENOUGH_SAMPLES, MOST_SAMPLES
 from lightning_dlrom.data.cache import BACK_END_PARTS, Cache, claims_of, differences, doubts, in_words, other_inputs
 from lightning_dlrom.data.coarse import CoarseSolver, with_options
-from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived
+from lightning_dlrom.data.derived import add_derived, add_stored_derived, store_derived, with_derived_labels
 from lightning_dlrom.data.generation import generate, has_own_layers, law_signature, locked
 from lightning_dlrom.data.lessons import STREAM, Lesson, School, Unaided, could_help
 from lightning_dlrom.data.module import SnapshotDataModule
@@ -285,7 +285,7 @@ class ProblemDataModule(SnapshotDataModule):
                 lesson.save(path)
             taught = lesson.joined_to(snapshots, lambda numbers: draw(sampler, self.seed, numbers, STREAM))
             if snapshots.derived and not taught.derived:
-                add_derived(taught, stack.enter_context(self.solver()))
+                taught = with_derived_labels(taught, stack.enter_context(self.solver()))
         return taught, lesson.figures
 
     def forecast(self, alone: float) -> float:

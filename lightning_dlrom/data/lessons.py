@@ -236,7 +236,7 @@ class School:
     def _try_all(self, evidence: Evidence, kind: Kind, n_labels: int, alone: float) -> Iterable[Trial]:
         most = most_labels(n_labels, self._pool.largest_size)
         seconds = max(LEAST_SECONDS, self._store.usual_seconds * len(self._snapshots.inputs.rows))
-        spare = self._draws(np.arange(TIMED * self._pool.count), evidence)
+        spare = self._draws(np.arange(TIMED * max(2, self._pool.count)), evidence)
         return trials(Judge(evidence, spare, alone, most, seconds), self._pool, kind, self._coarse)
 
     def _with_coarse(self, lesson: Lesson) -> Lesson:
@@ -257,7 +257,8 @@ class School:
     def _evidence(self, stored: StoredTangents) -> Evidence:
         indices = self._store.indices[: len(self._snapshots.inputs.rows)]
         by_row = {int(np.searchsorted(indices, index)): values for index, values in stored.read().items()}
-        return Evidence(self._snapshots, normals(self._sampler.dimension, self._seed, indices), stored.axes, by_row)
+        xi, uniform = normals(self._sampler.dimension, self._seed, indices), np.flatnonzero(self._sampler.is_uniform())
+        return Evidence(self._snapshots, xi, stored.axes, by_row, tuple(uniform))
 
     def _draws(self, numbers: Indices, evidence: Evidence) -> Draws:
         return Draws(

@@ -29,6 +29,10 @@ class Sampler(nn.Module):
         """A name for each entry of ξ."""
         return [f"mode {i + 1}" for i in range(self.dimension)]
 
+    def is_uniform(self) -> Tensor:
+        """For each entry of ξ, whether it stands for a uniform number."""
+        return torch.zeros(self.dimension, dtype=torch.bool)
+
 
 class SeriesSampler(Sampler):
     """ξ ↦ mean + Σ ξᵢ termsᵢ."""
@@ -94,6 +98,9 @@ class UniformSampler(Sampler):
         self.register_buffer("low", torch.tensor(low, dtype=torch.float64))
         self.register_buffer("high", torch.tensor(high, dtype=torch.float64))
 
+    def is_uniform(self) -> Tensor:
+        return torch.ones(self.dimension, dtype=torch.bool)
+
     def forward(self, xi: Tensor) -> Tensor:
         return torch.lerp(self.low, self.high, torch.special.ndtr(xi))
 
@@ -108,6 +115,9 @@ class MappedSampler(Sampler):
 
     def logarithm(self) -> Sampler | None:
         return self.sampler if isinstance(self.layer, Exp) else None
+
+    def is_uniform(self) -> Tensor:
+        return self.sampler.is_uniform()
 
     def forward(self, xi: Tensor) -> Tensor:
         mapped: Tensor = self.layer(self.sampler(xi))
@@ -134,6 +144,9 @@ class JointSampler(Sampler):
         named = zip(self.names, self.sizes, strict=True)
         labels = [name if size == 1 else f"{name}, mode {i + 1}" for name, size in named for i in range(size)]
         return [labels[i] for i in self._order()]
+
+    def is_uniform(self) -> Tensor:
+        return torch.cat([part.is_uniform() for part in self.parts])[self._order()]  # type: ignore[operator]
 
     def forward(self, xi: Tensor) -> Tensor:
         pieces = xi[:, self._order().argsort()].split(self.sizes, dim=1)

@@ -1,5 +1,8 @@
 """A solver's derived outputs, computed in its workers from pairs that are solved already."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 
 from lightning_dlrom.errors import DLROMError, SolverError
@@ -8,9 +11,12 @@ from lightning_dlrom.problems.pool import SolverPool
 from lightning_dlrom.spaces import Array, Space
 
 
-def derive(pool: SolverPool, inputs: Array, outputs: Array) -> dict[str, Array]:
-    """Each derived output by name, with a flat row for each pair of a flat input and its flat solution."""
-    blocks = pool.apply(derive_rows, inputs, outputs)
+def derive(pool: SolverPool, inputs: Array, outputs: Array, may_fail: bool = False) -> dict[str, Array]:
+    """Each derived output by name, with a flat row for each pair of a flat input and its flat solution.
+
+    With `may_fail`, a pair for which that raises gets NaN.
+    """
+    blocks = pool.apply(partial(derive_rows, may_fail=may_fail), inputs, outputs)
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
@@ -20,10 +26,16 @@ def describe_derived(solver: Solver, inputs: Array, outputs: Array) -> tuple[dic
     return solver.derived_spaces, solver.derived_signature
 
 
-def derive_rows(solver: Solver, inputs: Array, outputs: Array) -> dict[str, Array]:
+def derive_rows(solver: Solver, inputs: Array, outputs: Array, may_fail: bool = False) -> dict[str, Array]:
     """`derive` in one process."""
-    found = [_derive_one(solver, mu, u) for mu, u in zip(inputs, outputs, strict=True)]
-    return {name: np.array([one[name] for one in found], np.float64) for name in solver.derived_spaces}
+    found = [dict[str, Array]() for _ in inputs]
+    for values, mu, u in zip(found, inputs, outputs, strict=True):
+        with suppress(*[SolverError] * may_fail):
+            values.update(_derive_one(solver, mu, u))
+    return {
+        name: np.array([one.get(name, np.full(space.size, np.nan)) for one in found], np.float64)
+        for name, space in solver.derived_spaces.items()
+    }
 
 
 def _derive_one(solver: Solver, mu: Array, u: Array) -> dict[str, Array]:

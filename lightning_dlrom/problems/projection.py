@@ -54,13 +54,16 @@ class Projected(NamedTuple):
 def project(projection: Projection, solver: Solver, inputs: Array, guesses: Array) -> Projected:
     """Solve for each row of inputs, starting from coefficients of the modes."""
     assert solver.system is not None
-    reduced, count = _Reduced(solver.system, projection), len(inputs)
+    count = len(inputs)
     found = Projected(np.full((count, solver.output_space.size), np.nan), np.full(count, np.inf), np.zeros(count))
-    for row, (mu, guess) in enumerate(zip(inputs, guesses, strict=True)):
-        began = time.thread_time()
-        with suppress(SolverError, la.LinAlgError), np.errstate(all="ignore"):
-            found.solutions[row], found.residuals[row] = reduced.solution(mu, guess), reduced.share_left
-        found.seconds[row] = time.thread_time() - began
+    # The user's methods and PETSc may raise anything for an input, and a fit can do without its label.
+    with suppress(Exception), np.errstate(all="ignore"):
+        reduced = _Reduced(solver.system, projection)
+        for row, (mu, guess) in enumerate(zip(inputs, guesses, strict=True)):
+            began = time.thread_time()
+            with suppress(Exception):
+                found.solutions[row], found.residuals[row] = reduced.solution(mu, guess), reduced.share_left
+            found.seconds[row] = time.thread_time() - began
     return found
 
 

@@ -59,12 +59,14 @@ class Evidence:
         normals: The ξ of each of its rows.
         axes: The directions of ξ along which tangents were taken, one in each row.
         tangents: For some rows of the training split, the solution's change along each axis.
+        uniform: The entries of ξ that stand for uniform numbers.
     """
 
     snapshots: Snapshots
     normals: Array
     axes: Array
     tangents: dict[int, Array]
+    uniform: tuple[int, ...] = ()
 
     @classmethod
     def of_values(cls, snapshots: Snapshots) -> "Evidence":

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg as la
+from scipy.stats import norm
 
 from lightning_dlrom.spaces import Array
 from lightning_dlrom.teachers.base import FLOOR, Draws, Evidence, Labels, Teacher
@@ -143,15 +144,37 @@ class Regression(Teacher):
         values = evidence.snapshots.outputs.take(train) @ analysis
         single = analysis.astype(np.float32)  # As the tangents are.
         slopes = np.stack([evidence.tangents[row] @ single for row in sloped]).astype(float)
-        data = _Data(evidence.normals[train[order]] @ self._axes.T, values[order], slopes)
-        self._fit = _Fit(data, _tuned(data))
+        self._uniform, xi = list(evidence.uniform), evidence.normals[train[order]]
+        data = _Data(self._points(xi), values[order], self._along_points(xi[: len(slopes)], slopes))
+        self._fit = _fitted(data, _tuned(data))
+
+    def _points(self, xi: Array) -> Array:
+        """ξ along the axes. A uniform number takes its own value, at variance 1: as a function of ξ it levels off."""
+        z = xi.copy()
+        z[:, self._uniform] = np.sqrt(12) * (norm.cdf(xi[:, self._uniform]) - 0.5)
+        return z @ self._axes.T
+
+    def _along_points(self, xi: Array, slopes: Array) -> Array:
+        """Slopes by those coordinates, from slopes by ξ: the chain rule divides a uniform number's by dz/dξ."""
+        own, rates = self._axes[:, self._uniform], np.sqrt(12) * norm.pdf(xi[:, self._uniform])
+        return slopes + own @ ((1 / rates - 1)[:, :, None] * (own.T @ slopes))
 
     def coefficients(self, draws: Draws) -> Array:
         """Its solutions in the evidence's `basis`."""
-        return self._fit(draws.normals @ self._axes.T)
+        return self._fit(self._points(draws.normals))
 
     def label(self, draws: Draws) -> Labels:
         return Labels(self.coefficients(draws) @ self._modes.T, seconds=0.0)
+
+
+def _fitted(data: _Data, settings: _Settings) -> _Fit:
+    """All the data may need more noise than those that tuned it, if round-off makes their matrix indefinite."""
+    try:
+        return _Fit(data, settings)
+    except la.LinAlgError:
+        if settings.noise > 1:
+            raise
+        return _fitted(data, replace(settings, noise=100 * settings.noise))
 
 
 def _tuned(data: _Data) -> _Settings:

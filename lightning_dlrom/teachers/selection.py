@@ -15,8 +15,8 @@ from lightning_dlrom.teachers.regression import Regression
 
 Kind = Literal["auto", "projection", "regression", "none", "coarse"]
 
-# The most validation solves that judge a teacher, and the fewest labels for each worker that time it.
-JUDGES, TIMED = 16, 3
+# The most validation solves that judge a teacher, and the fewest labels for each worker, or for two, that time it.
+JUDGES, TIMED = 16, 4
 # Ranks are tried in steps of this factor, for as long as the expected error falls to this share.
 RANK_STEP, WORTH_A_STEP = 1.4, 0.97
 # The first rank is that whose best approximation has this share of the error that a student can reach.
