@@ -30,10 +30,11 @@ def announce(choices: Choices) -> None:
     """Log a line for each choice."""
     for name, choice in choices.items():
         title = name.replace("_", " ").capitalize()
-        log.info("%s: %s; %s (%s)", title, _in_words(choice.value), choice.reason, choice.option)
+        log.info("%s: %s; %s (%s)", title, in_words(choice.value), choice.reason, choice.option)
 
 
-def _in_words(value: Any) -> str:
+def in_words(value: Any) -> str:
+    """A choice's value as text."""
     if isinstance(value, dict):
         return ", ".join(f"{name} {entry}" for name, entry in value.items())
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from lightning_dlrom import numbering
 from lightning_dlrom.errors import InputError
-from lightning_dlrom.figures import _Painter
+from lightning_dlrom.figures.painters import painter_of
 from lightning_dlrom.problems import fd
 from lightning_dlrom.problems.firedrake.spaces import Layout, from_function, mesh_from_arrays, space_of, to_function
 from lightning_dlrom.spaces import Space
@@ -75,7 +75,7 @@ def test_a_picture_of_a_periodic_field_shows_its_values():
     mesh.coordinates.dat.data[:, 1] **= 2  # An even grid would be drawn without its cells.
     space = space_of(fd.FunctionSpace(mesh, "CG", 1))
     axes = Figure().subplots()
-    _Painter(space.field()).draw(axes, np.cos(2 * np.pi * space.coordinates[:, 0]))
+    painter_of(space.field()).draw(axes, np.cos(2 * np.pi * space.coordinates[None, :, 0]))
     (image,) = axes.images
     assert image.get_extent() == pytest.approx([0, 1, 0, 1])
     assert np.abs(image.get_array() - np.cos(2 * np.pi * np.linspace(0, 1, 72))).max() < 0.01

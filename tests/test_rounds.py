@@ -15,6 +15,7 @@ from lightning_dlrom.data.splits import split_by_index, with_enough_calibration
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.models.learning import error_by_subsets
 from lightning_dlrom.workflows import fit as workflow
+from lightning_dlrom.workflows import rounds
 from lightning_dlrom.workflows.rounds import sizes
 from lightning_dlrom.workflows.run import Run
 from recipes.burgers import Burgers
@@ -54,9 +55,8 @@ def trainings(monkeypatch):
 
 def test_it_stops_at_the_tolerance_and_a_lower_one_goes_on():
     first = fit(0.03, 400, cache_dir="cache")
-    rounds = first["tolerance"]["rounds"]
     assert (first["tolerance"]["met"], first["tolerance"]["stopped_by"]) == (True, "tolerance")
-    assert first["n_solves"] == n_snapshots(first) == rounds[-1]["solves"] < 150
+    assert first["n_solves"] == n_snapshots(first) == first["tolerance"]["rounds"][-1]["solves"] < 150
     assert first["tolerance"]["held_out_error"] <= 0.03
     assert first["errors"]["rom"]["relative"] < 0.045
     assert "was met" in Path("run/report.html").read_text()
@@ -124,6 +124,22 @@ def test_a_killed_run_resumes_and_its_checkpoint_finds_its_set(monkeypatch):
     assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["n_snapshots"] == 400 > n_snapshots(metrics)
     cli("test --ckpt_path run/checkpoints/last.ckpt --run_dir test --data.workers 1", Darcy, "darcy")
     assert read_json("test/metrics.json")["errors"]["rom"] == pytest.approx(metrics["errors"]["rom"], rel=1e-4)
+
+
+def test_a_round_says_when_n_keeps_the_tolerance_out_of_reach(told):
+    workflow.fit(DLROM(2), darcy_data(None, 20), Run("run", {"max_steps": 1}, "disabled"), tolerance=0.03)
+    assert "raise --model.latent_dim" in told.text
+
+
+def test_networks_are_tried_in_few_rounds_unless_they_win(monkeypatch):
+    def trials(share):
+        monkeypatch.setattr(rounds, "unaided_error", lambda snapshots, with_networks: share)
+        planned = rounds.Rounds(darcy_data(None, 100), Run(f"run-{share}", wandb="disabled"), 1e-6, None)
+        next(planned.worth_a_fit())
+        return [(each["solves"], each["by"]) for each in planned.figures()["rounds"] if each["had_trials"]]
+
+    assert trials(np.inf) == [(13, "kernel"), (44, "kernel")]
+    assert trials(1e-2) == [(size, "network") for size in (13, 20, 30, 44, 67)]
 
 
 def test_a_teacher_meets_a_tolerance_with_far_fewer_solves():

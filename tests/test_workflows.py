@@ -31,7 +31,7 @@ def test_fit_leaves_its_files_and_a_clean_terminal(fitted):
     assert not re.search("warn|error:|wandb:", printed, re.IGNORECASE)
     assert [path.name for path in folder.parent.iterdir()] == ["run"]
     page = (folder / "report.html").read_text()
-    assert page.count("data:image/png;base64,") == 3
+    assert page.count("data:image/png;base64,") == 6  # Samples, spread, bound, solves, training and tails.
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 

@@ -10,6 +10,8 @@ from lightning_dlrom.spectra import slope
 
 # The rate is fitted to so many of the last points. Below the second figure, half the error is a thousand times away.
 LAST_POINTS, FLAT = 4, 0.1
+# A rate needs so many points. The last fourfold growth shows if the error has stopped falling, from so many solves on.
+FEWEST_POINTS, FOURFOLD, ENOUGH = 3, 3.9, 60
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,23 @@ class ErrorBySolves:
 
     @property
     def rate(self) -> float | None:
-        """r in error ∝ solves^−r; None with fewer than two points."""
-        found = slope(np.array(self.errors[-LAST_POINTS:]), np.array(self.solves[-LAST_POINTS:]))
-        return None if found is None else -found
+        """r in error ∝ solves^−r; None with fewer than three points."""
+        return self._rate_of_last(LAST_POINTS)
+
+    def _rate_of_last(self, count: int) -> float | None:
+        found = slope(np.array(self.errors[-count:]), np.array(self.solves[-count:]))
+        return None if found is None or len(self.solves) < FEWEST_POINTS else -found
 
     @property
     def is_flat(self) -> bool:
-        """Whether more solves have stopped helping."""
-        return self.rate is not None and self.rate < FLAT
+        """Whether more solves have stopped helping. Few solves cannot show that."""
+        recent = sum(FOURFOLD * size > self.solves[-1] for size in self.solves)
+        rate = self._rate_of_last(recent + 1)
+        return rate is not None and rate < FLAT and recent < len(self.solves) and self.solves[-1] >= ENOUGH
 
     def solves_for_half(self, solves: int) -> int | None:
         """solves · 2^(1/r) to two digits, or None if the error is not seen to fall."""
-        if self.rate is None or self.is_flat:
+        if self.rate is None or self.rate < FLAT or self.is_flat:
             return None
         needed = solves * 2 ** (1 / self.rate)
         return int(round(needed, 1 - int(math.log10(needed))))

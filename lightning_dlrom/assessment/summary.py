@@ -11,8 +11,10 @@ from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Tails
 from lightning_dlrom.assessment.errors import Approximation, ErrorTally, Figures, OwnShapes, measure, tallies
 from lightning_dlrom.assessment.jacobian import jacobian_tails
-from lightning_dlrom.figures import Curve
-from lightning_dlrom.snapshots import Snapshots, Split
+from lightning_dlrom.assessment.spread import Spread
+from lightning_dlrom.figures import Case, Curve
+from lightning_dlrom.reduction import some_vanish
+from lightning_dlrom.snapshots import Side, Snapshots, Split
 from lightning_dlrom.spaces import POINTS, Array, Field, Space
 from lightning_dlrom.spaces.moving import moving_space
 
@@ -117,7 +119,24 @@ class Summary:
         errors = {name: measure(self._set_of(name), self.split, {name: f})[name] for name, f in self.derived.items()}
         if POINTS in errors:  # The size of a position depends on the origin, so only its spread is a fair measure.
             errors[POINTS].update(relative=None, normalized=None)
+        for name in self.derived_through_zero:
+            errors[name]["relative"] = None
         return errors
+
+    @cached_property
+    def derived_through_zero(self) -> list[str]:
+        """The derived outputs that vanish for some training inputs, or are one number that takes both signs."""
+
+        def passes_zero(side: Side) -> bool:
+            values = np.concatenate(list(side.blocks("train"))) if side.space.size == 1 else np.zeros(1)
+            return bool(values.min() < 0 < values.max()) or some_vanish(side)
+
+        return [name for name in self.derived if name != POINTS and passes_zero(self.snapshots.derived[name])]
+
+    @property
+    def n_labels(self) -> int:
+        """How many of the snapshots are a teacher's."""
+        return len(self.snapshots.inputs.rows) - len(self.snapshots.solved.inputs.rows)
 
     @property
     def worst_fields(self) -> list[str]:
@@ -156,34 +175,58 @@ class Summary:
         return figures.curves([*tail_curves(self.tails), *points], "latent dimension n", "mean error, and tail")
 
     @cached_property
+    def spread(self) -> Spread:
+        """The surrogate's errors by sample, field and time."""
+        return Spread.of(self.snapshots, self.split, self.approximations["rom"])
+
+    @cached_property
     def samples_picture(self) -> bytes:
-        """True and predicted solutions: of the split's first block, a typical one and the worst."""
-        return self._picture(self.snapshots, self.approximations["rom"], self.worst_fields)
+        """Input, true and predicted solution of the sample with the median error, and of the worst."""
+        rom, inputs = self.approximations["rom"], self.snapshots.inputs.space
+        return figures.cases(
+            inputs, self.snapshots.outputs.space, self._cases(self.snapshots, rom, 2), self.worst_fields
+        )
 
     @cached_property
     def derived_pictures(self) -> dict[str, bytes]:
-        """The same for each derived output that is more than one number. The moved points show in all of them."""
-        shown = [name for name in self.derived if name != POINTS and self.snapshots.derived[name].space.size > 1]
-        return {name: self._picture(self._set_of(name), self.derived[name], []) for name in shown}
+        """Each derived field for the first of those samples, and each number for many. Moved points show in fields."""
+        return {name: self._derived_picture(name) for name in self.derived if name != POINTS}
 
-    def _picture(self, snapshots: Snapshots, approximate: Approximation, fields: list[str]) -> bytes:
+    def _derived_picture(self, name: str) -> bytes:
+        snapshots, approximate = self._set_of(name), self.derived[name]
+        if snapshots.outputs.space.size > 1:
+            return figures.cases(None, snapshots.outputs.space, self._cases(snapshots, approximate, 1))
         mu, u = next(snapshots.blocks(self.split))
-        space, predicted = snapshots.outputs.space, approximate(mu, u)
-        order = np.argsort(space.norm((u - predicted) * snapshots.outputs.frame.weights))
-        rows = list(dict.fromkeys([order[len(order) // 2], order[-1]]))
-        columns = {"true": u[rows], "predicted": predicted[rows], "error": (predicted - u)[rows]}
-        columns = {title: space.with_masked_as(np.nan, values) for title, values in columns.items()}
-        shapes = OwnShapes.of(snapshots, self.split, np.arange(len(u)))
-        moved = None if shapes is None else self._moved_fields(space, mu[rows], shapes.points[rows], shapes.space)
-        return figures.fields(space, columns, fields, moved)
+        ends = [u.min(), u.max()]
+        lines = [Curve("held-out solves", u[:, 0], approximate(mu, u)[:, 0], "."), Curve("exact", ends, ends, "k:")]
+        return figures.curves(lines, f"true {name}", f"predicted {name}", log="")
 
-    def _moved_fields(
-        self, space: Space, mu: Array, points: Array, points_space: Space
-    ) -> dict[str, list[dict[str, Field]]]:
-        """For each column of a picture, the fields of each sample: on its true shape, or on the predicted one."""
-        predicted = self.derived[POINTS](mu, points) if POINTS in self.derived else points
-        true, ours = ([moving_space(space, points_space).fields_on(x) for x in rows] for rows in (points, predicted))
-        return {"true": true, "predicted": ours, "error": true}
+    def _cases(self, snapshots: Snapshots, approximate: Approximation, count: int) -> list[Case]:
+        errors, space = self.spread.of_worst_field, snapshots.outputs.space
+        order = np.argsort(errors)
+        titles = {order[-1]: "The worst sample", order[(len(order) - 1) // 2]: "A typical sample"}
+        cases = []
+        for position, title in list(titles.items())[::-1][:count]:
+            row = snapshots.inputs.splits[self.split][[position]]
+            mu, u = snapshots.inputs.take(row), snapshots.outputs.take(row)
+            true, predicted = (space.with_masked_as(np.nan, values)[0] for values in (u, approximate(mu, u)))
+            shapes = OwnShapes.of(snapshots, self.split, np.array([position]))
+            cases.append(
+                Case(
+                    f"{title}: the solution's error is {100 * errors[position]:.3g}%",
+                    snapshots.inputs.space.with_masked_as(np.nan, mu)[0],
+                    true,
+                    predicted,
+                    None if shapes is None else self._moved_fields(space, mu, shapes),
+                )
+            )
+        return cases
+
+    def _moved_fields(self, space: Space, mu: Array, shapes: OwnShapes) -> tuple[dict[str, Field], dict[str, Field]]:
+        """The fields of one sample on its true shape, and on the predicted one."""
+        predicted = self.derived[POINTS](mu, shapes.points) if POINTS in self.derived else shapes.points
+        moving = moving_space(space, shapes.space)
+        return moving.fields_on(shapes.points[0]), moving.fields_on(predicted[0])
 
     @property
     def bottleneck(self) -> str | None:

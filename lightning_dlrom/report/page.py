@@ -14,7 +14,7 @@ from lightning_dlrom.storage import write_text
 
 @dataclass(frozen=True)
 class Table:
-    """Rows under a header. As a string, it is aligned for a terminal.
+    """Rows under a header. As a string, it is aligned for a terminal. A page aligns it left if it `is_text`.
 
     >>> print(Table(["", "n"], [["POD", 16], ["GPR", None]]))
           n
@@ -24,6 +24,7 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    is_text: bool = False
 
     @property
     def cells(self) -> list[list[str]]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from lightning_dlrom import figures
 from lightning_dlrom.assessment.advice import Advice
-from lightning_dlrom.assessment.errors import Figures, headline
-from lightning_dlrom.assessment.learning import ErrorBySolves
+from lightning_dlrom.assessment.errors import Figures
 from lightning_dlrom.assessment.summary import LABELS, Summary, tail_curves
 from lightning_dlrom.figures import Curve
 from lightning_dlrom.report.page import Section, Table
@@ -17,12 +16,6 @@ from lightning_dlrom.surrogate.invertible import Certificate
 
 # As many fields as leave the rest of a fit's output on one screen.
 MAX_FIELD_ROWS = 16
-
-_LIMITS = {
-    "autoencoder": "The autoencoder limits the error. A larger latent dimension would help most.",
-    "reduced map": "The reduced map limits the error. More snapshots or longer training would help most; a larger "
-    "latent dimension would not.",
-}
 
 
 def percent(fraction: float | None) -> str | None:
@@ -38,18 +31,23 @@ def error_table(errors: dict[str, Figures], labels: Mapping[str, str] = LABELS) 
 
 
 def error_section(summary: Summary) -> Section:
-    """The errors, and what limits them."""
-    snapshots, origin = summary.snapshots, summary.snapshots.origin
+    """The four figures of the solution, its fields and its derived outputs, and what they hide."""
+    snapshots, origin = summary.snapshots.solved, summary.snapshots.origin
+    labels = f", and {summary.n_labels} labels of a teacher" if summary.n_labels else ""
     parts: list[str | Table] = [
         f"Latent dimension {summary.latent_dim}; {snapshots.count('train')} training and "
         f"{snapshots.count('test')} test "
-        f"snapshots; source: {origin.get('backend', 'arrays')}.",
+        f"snapshots{labels}; source: {origin.get('backend', 'arrays')}.",
         error_table(summary.errors),
     ]
     if summary.field_errors:
         parts += _field_parts(summary)
     if summary.derived_errors:
         parts += ["The surrogate's derived outputs:", error_table(summary.derived_errors, {})]
+    if names := summary.derived_through_zero:
+        parts.append(
+            f"A relative error means nothing near zero, so none is given for {', '.join(names)}. Read the centered one."
+        )
     if POINTS in snapshots.derived:
         parts.append(_shape_sentence(summary))
     if small := summary.small_values:
@@ -59,8 +57,6 @@ def error_section(summary: Summary) -> Section:
             f"{error} their own size. If they are a variable of their own, and not the tail of a "
             "field, say so with --data.output_fields."
         )
-    if summary.bottleneck:
-        parts.append(_LIMITS[summary.bottleneck])
     if failed := origin.get("n_failed"):
         share = failed / (failed + sum(map(len, snapshots.inputs.splits.values())))
         parts.append(
@@ -86,40 +82,6 @@ def _field_parts(summary: Summary) -> list[str | Table]:
         return [f"{heading}:", error_table(errors)]
     worst = {name: errors[name] for name in summary.worst_fields[:MAX_FIELD_ROWS]}
     return [f"{heading} (the worst {MAX_FIELD_ROWS}; metrics.json has all):", error_table(worst)]
-
-
-def solves_section(curve: ErrorBySolves, solves: int, summary: Summary) -> Section:
-    """The error against the number of solves, and what half of it would take."""
-    if curve.rate is None:
-        return Section("Error against solves", ["These solves are too few to tell how the error falls with more."])
-    key = headline(summary.snapshots.solved.outputs)
-    lines = [
-        Curve(curve.source, curve.solves, curve.errors, "o-"),
-        Curve("this surrogate, on the test split", [solves], [summary.errors["rom"][key] or 0.0], "k*"),
-    ]
-    said = f"The held-out error of {curve.source} has stopped falling."
-    if needed := curve.solves_for_half(solves):
-        said = (
-            f"The held-out error of {curve.source} falls as solves to the power −{curve.rate:.2f}. At that rate, half "
-            f"the error takes about {needed} solves, if nothing else limits it."
-        )
-    return Section("Error against solves", [said, figures.curves(lines, "solves, over all splits", f"{key} error")])
-
-
-def picture_sections(summary: Summary) -> list[Section]:
-    """The tails and some samples."""
-    tails = (
-        "A tail is the root of the sum of the eigenvalues beyond n, from the uncentred training snapshots. Up to a "
-        "constant, the smaller tail bounds the best autoencoder's error. Slopes are fitted over n = 1 to 6."
-    )
-    samples = "A typical test sample, and below it the worst of those examined."
-    if POINTS in summary.derived:
-        samples += " A prediction is drawn on the predicted shape, and the others on the true one."
-    return [
-        Section("Eigenvalue tails", [tails, summary.tails_picture]),
-        Section("Samples", [samples, summary.samples_picture]),
-        *(Section(f"Samples of {name}", [picture]) for name, picture in summary.derived_pictures.items()),
-    ]
 
 
 def inverse_section(certificate: Certificate, errors: Figures) -> Section:

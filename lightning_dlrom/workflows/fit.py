@@ -10,7 +10,8 @@ from typing import Any
 from lightning_dlrom.assessment.advice import advise, check_tolerance
 from lightning_dlrom.assessment.errors import Approximation, Figures, measure, on_arrays
 from lightning_dlrom.assessment.summary import Summary
-from lightning_dlrom.assessment.trust import bound_figures, bound_sentence
+from lightning_dlrom.assessment.trust import bound_figures
+from lightning_dlrom.callbacks.curve import TrainingCurve
 from lightning_dlrom.callbacks.tails import log_summary
 from lightning_dlrom.callbacks.tracking import log_results
 from lightning_dlrom.choices import Choices
@@ -20,22 +21,21 @@ from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.models.base import SurrogateModule
 from lightning_dlrom.models.checkpoints import CHECKPOINT
 from lightning_dlrom.models.dlrom import DLROM, USUAL_TOLERANCE
-from lightning_dlrom.models.learning import error_by_subsets
 from lightning_dlrom.report import Section, write_report
+from lightning_dlrom.report.findings import Course, Findings
+from lightning_dlrom.report.fit import fit_sections, trust_sentences
 from lightning_dlrom.report.sections import (
     advice_sections,
     error_section,
     error_table,
     inverse_section,
-    percent,
-    picture_sections,
-    solves_section,
 )
 from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.storage import write_json
 from lightning_dlrom.surrogate import InvertibleSurrogate, Surrogate
 from lightning_dlrom.surrogate.files import load_tensors
 from lightning_dlrom.training.limits import NO_TRIALS, Limits
+from lightning_dlrom.workflows.course import course_of
 from lightning_dlrom.workflows.growth import keep_results, keep_training, renew_config, size_of
 from lightning_dlrom.workflows.rounds import Rounds
 from lightning_dlrom.workflows.run import Run
@@ -44,8 +44,6 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_FILE = "checkpoints/last.ckpt"
 _DELETE_IT = "Delete it to train from the start."
-# With fewer rounds, fits on subsets say more of how the error falls.
-FEWEST_ROUNDS = 3
 
 
 def fit(
@@ -67,13 +65,14 @@ def fit(
     if tolerance is not None:
         _check_rounds(data, run, ckpt_path, tolerance)
     with run.open("fit"):
+        curve = TrainingCurve()
         if run.is_main:
             keep_results(run.folder)
         if tolerance is not None and isinstance(data, ProblemDataModule):
             rounds = Rounds(data, run, tolerance, size_of(_last_checkpoint(run).get("options", {})))
-            seconds, steps = _train_in_rounds(model, data, run, rounds)
+            seconds, steps = _train_in_rounds(model, data, run, rounds, curve)
         else:
-            rounds, (seconds, steps) = None, train(model, data, run, run.folder / CHECKPOINT_FILE, ckpt_path)
+            rounds, (seconds, steps) = None, train(model, data, run, run.folder / CHECKPOINT_FILE, ckpt_path, curve)
         if not run.is_main:
             return None
         sections = _advise(model, data, run)
@@ -83,8 +82,9 @@ def fit(
             more = _inverse_results(surrogate, data.load(), run, steps)
             sections.append(inverse_section(surrogate.certificate, more["inverse_errors"]))
         approximations, validation = model.approximations(), validation_errors(model, data.load())
+        course, choices = course_of(model, data, curve.points, rounds), model.choices
         conclude(
-            surrogate, approximations, data, run, seconds, steps, sections, model.choices, validation, rounds, **more
+            surrogate, approximations, data, run, seconds, steps, sections, choices, validation, course, rounds, **more
         )
         renew_config(run)
         return surrogate
@@ -112,14 +112,18 @@ def _last_checkpoint(run: Run) -> dict[str, Any]:
     return load_tensors(path, CHECKPOINT, _DELETE_IT) if path.exists() else {}
 
 
-def _train_in_rounds(model: SurrogateModule, data: ProblemDataModule, run: Run, rounds: Rounds) -> tuple[float, int]:
+def _train_in_rounds(
+    model: SurrogateModule, data: ProblemDataModule, run: Run, rounds: Rounds, curve: TrainingCurve
+) -> tuple[float, int]:
     """Train a copy of the model in each round that is worth it. The model ends as the last of them."""
     seconds = 0.0
     with data.solver():
         for _ in rounds.worth_a_fit():
-            twin = copy.deepcopy(model)
+            twin, curve.points = copy.deepcopy(model), []
             with rounds.as_plain_fit():
-                seconds += train(twin, data, run, run.folder / CHECKPOINT_FILE, callbacks=run.fresh_callbacks())[0]
+                seconds += train(
+                    twin, data, run, run.folder / CHECKPOINT_FILE, None, curve, callbacks=run.fresh_callbacks()
+                )[0]
             rounds.judge(twin)
             if rounds.is_met:
                 break
@@ -164,6 +168,7 @@ def train(
     run: Run,
     checkpoint: Path | None,
     start: Path | None = None,
+    curve: TrainingCurve | None = None,
     **trainer_options: Any,
 ) -> tuple[float, int]:
     """Prepare, train and finish a model.
@@ -175,6 +180,7 @@ def train(
         checkpoint: Where to keep one. If it exists, the training resumes from it, or keeps what it can of one that
             was made on another number of snapshots.
         start: Another checkpoint to go on from.
+        curve: Notes how the training goes.
         **trainer_options: In place of the run's.
 
     Returns:
@@ -195,7 +201,7 @@ def train(
         if has_grown and isinstance(model, DLROM) and isinstance(data, ProblemDataModule) and _has_one_process(run):
             keep_training(model, data, earlier)
     seconds = time.perf_counter() - began - (data.teaching_seconds - taught_before)
-    trainer = run.trainer(model, checkpoint, **trainer_options)
+    trainer = run.trainer(model, checkpoint, [curve] if curve else [], **trainer_options)
     began = time.perf_counter()
     trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
     return seconds + time.perf_counter() - began, model.steps_taken
@@ -226,15 +232,6 @@ def _approximation(surrogate: Surrogate) -> Approximation:
     return lambda mu, u: on_arrays(surrogate.network)(mu)
 
 
-def _on_times(surrogate: Surrogate) -> list[str]:
-    if not (spline := surrogate.info.get("between_times")):
-        return []
-    return [
-        f"Between the saved times, `rom.at(mu, t)` follows a spline of degree {spline['degree']}. It restores a saved "
-        f"state from the others to {percent(spline['left_out_error'])}; save more times to lower that."
-    ]
-
-
 def conclude(
     surrogate: Surrogate,
     approximations: dict[str, Approximation],
@@ -245,6 +242,7 @@ def conclude(
     sections: list[Section],
     choices: Choices,
     validation: Figures,
+    course: Course | None = None,
     rounds: Rounds | None = None,
     **more: Any,
 ) -> None:
@@ -258,22 +256,17 @@ def conclude(
 
     log_results(run.loggers, steps, {f"val/rom/{key}": value for key, value in validation.items()})
     log_summary(run.loggers, steps, summary)
-    errors, method = error_section(summary), surrogate.info["method"]
-    errors = replace(errors, parts=[*errors.parts, bound_sentence(surrogate), *_on_times(surrogate)])
-    if rounds is not None:
-        errors = replace(errors, parts=[*errors.parts, rounds.sentence(summary.errors["rom"])])
-    solves = sum(map(len, snapshots.solved.inputs.splits.values()))
-    curve = None if rounds is None else rounds.curve()
-    if curve is None or len(curve.solves) < FEWEST_ROUNDS:
-        curve = error_by_subsets(snapshots.solved, choices, solves)
-    sections = [errors, solves_section(curve, solves, summary), *sections, *picture_sections(summary)]
-    write_report(run.folder / "report.html", f"{run.name}: {method}", sections)
+    choices, method = {**snapshots.choices, **choices}, surrogate.info["method"]
+    found = Findings(surrogate, summary, choices, course or Course(), data.n_labels)
+    verdicts = [] if rounds is None else [rounds.sentence(summary.errors["rom"])]
+    write_report(run.folder / "report.html", f"{run.name}: {method}", fit_sections(found, verdicts, sections))
     metrics = {
         "method": method,
         "latent_dim": surrogate.latent_dim,
         **counts(snapshots),
         "seconds": {"generate": data.seconds, **data.teaching.get("seconds", {}), "train": seconds},
         "n_tangents": data.teaching.get("n_tangents", 0),
+        "n_coarse_solves": data.teaching.get("n_coarse_solves", 0),
         "n_solves": getattr(data, "n_solves", 0),
         "steps": steps,
         "errors": summary.errors,
@@ -285,17 +278,21 @@ def conclude(
         "bounds": bound_figures(surrogate),
         "derived_bounds": {name: bound_figures(one) for name, one in surrogate.derived.items()},
         "tolerance": rounds and rounds.figures(),
-        "error_by_solves": curve.figures(solves),
+        "error_by_solves": found.curve.figures(found.solves),
+        "limit": asdict(found.limit),
         "bottleneck": summary.bottleneck,
         "slopes": {name: getattr(summary.tails, f"{name}_slope") for name in ("input", "output", "jacobian")},
-        "choices": {name: asdict(choice) for name, choice in {**snapshots.choices, **choices}.items()},
+        "choices": {name: asdict(choice) for name, choice in choices.items()},
         **more,
     }
     write_json(run.folder / "metrics.json", metrics)
     print(
         "",
-        *errors.parts,
+        *error_section(summary).parts,
         *([error_table({"inverse": more["inverse_errors"]})] if "inverse_errors" in more else []),
+        *trust_sentences(found),
+        *verdicts,
+        f"{found.limit.evidence} {found.limit.remedy}",
         "",
         sep="\n",
     )

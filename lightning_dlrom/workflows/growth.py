@@ -86,7 +86,7 @@ def keep_training(model: DLROM, data: ProblemDataModule, checkpoint: dict[str, A
 
     is_kept = False
     if model.codec.offset is not None:
-        why = "they work between POD bases, which the new snapshots change"
+        why = "the networks work between POD bases, which the new snapshots change"
     elif _shapes(networks) != _shapes(model.networks):
         why = "other networks suit the new snapshots better"
     elif (rows := _rows_of(data, size, earlier["identity"])) is None:

@@ -36,12 +36,13 @@ ROUNDS = Format("rounds", 1)
 
 # The first round has at least so many solves, and each has this many times those of the one before.
 FIRST, GROWTH = 12, 1.5
-# A round trains if its forecast is within this factor of the tolerance. A student's forecast is the roughest.
-WITHIN_REACH = {"kernel": 2.0, "network": 3.0, "teacher": 20.0}
+# A round trains if its forecast is within this factor of the tolerance. A student, or a network after its
+# whole training, has been seen to end that far below its forecast.
+WITHIN_REACH = {"kernel": 2.0, "network": 20.0, "teacher": 20.0}
 # The same, once a round's fit has shown how far such forecasts are off. Few solves show that only roughly.
 WITHIN_KNOWN_REACH = 3.0
-# Networks that lost their trials are tried again once the set is this many times as large.
-TRIALS_AGAIN = 3.0
+# What a fit has shown, and trials that no network has ever won, hold until the set is this many times as large.
+OUTDATED = 3.0
 
 
 @dataclass
@@ -135,27 +136,30 @@ class Rounds:
         snapshots, size = self._data.load(), self._data.n_snapshots
         kernel = tuned_kernel(snapshots)
         # Cross-validation leaves out the symmetric images, which a fit learns from as from further solves.
-        alone = kernel.score(Loss.floor) / (1 + len(snapshots.inputs.symmetries))
-        scores = {"kernel": alone, "teacher": self._data.forecast(alone)}
-        is_open = as_relative(min(scores.values()), kernel) > self.tolerance and size < self.budget
-        may_win = alone < BEYOND_NETWORKS * scores["teacher"] and self._is_time_for_trials(size)
+        alone = as_relative(kernel.score(Loss.floor), kernel) / (1 + len(snapshots.inputs.symmetries))
+        # A teacher is scored on the validation split alone, whose solutions may be far from the mean size.
+        size_on_validation = float(kernel.errors[0][1].mean()) or 1.0
+        errors = {"kernel": alone, "teacher": self._data.forecast(alone * size_on_validation) / size_on_validation}
+        is_open = min(errors.values()) > self.tolerance and size < self.budget
+        may_win = alone < BEYOND_NETWORKS * errors["teacher"] and self._is_time_for_trials(size)
         if had_trials := is_open and may_win and has_time(snapshots, Limits.of_options(self._run.trainer_options)):
-            scores["network"] = unaided_error(snapshots, with_networks=True)  # The kernel's, if none beats that.
-        by = min(scores, key=scores.__getitem__)
-        found = Round(size, as_relative(scores[by], kernel), by, had_trials, luck(kernel))
+            # This is the kernel's error, if no network beats that.
+            errors["network"] = as_relative(unaided_error(snapshots, with_networks=True), kernel)
+        by = min(errors, key=errors.__getitem__)
+        found = Round(size, errors[by], by, had_trials, luck(kernel))
         log.info("Round of %d solves: the %s should reach an error of %s.", size, by, percent(found.forecast))
         return found
 
     def _is_time_for_trials(self, size: int) -> bool:
-        last = next((each for each in reversed(self._rounds) if each.had_trials), None)
-        return last is None or last.by == "network" or size >= TRIALS_AGAIN * last.solves
+        tried = [each for each in self._rounds if each.had_trials]
+        return not tried or any(each.by == "network" for each in tried) or size >= OUTDATED * tried[-1].solves
 
     def _may_meet(self) -> bool:
         present = self._rounds[-1]
         if present.error is not None:
             return self.is_met
         for fitted in reversed(self._rounds):
-            if fitted.error is not None and fitted.by == present.by:
+            if fitted.error is not None and fitted.by == present.by and present.solves < OUTDATED * fitted.solves:
                 return present.forecast * fitted.error <= WITHIN_KNOWN_REACH * self.tolerance * fitted.forecast
         return present.forecast <= WITHIN_REACH[present.by] * self.tolerance
 
@@ -185,6 +189,12 @@ class Rounds:
             present.error = max(on_solves * max(1.0, present.luck), with_labels)
         self._store()
         log.info("Round of %d solves: the fit's held-out error is %s.", present.solves, percent(present.error))
+        if not self.is_met and answered_by is None and (autoencoder := model.approximations().get("autoencoder")):
+            kept = measure(snapshots.solved, "train", {"kept": autoencoder})["kept"][key] or 0.0
+            if kept > self.tolerance:
+                log.warning(
+                    "No number of solves will meet the tolerance at this n. Stop, and raise --model.latent_dim."
+                )
 
     @property
     def is_met(self) -> bool:

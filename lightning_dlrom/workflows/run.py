@@ -5,14 +5,14 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, TorchElasticEnvironment
@@ -112,7 +112,13 @@ class Run:
         tracking = tracked(self.folder, self.wandb, self.options, self._identity)
         return _listed(self.is_main and self._exits.enter_context(tracking))
 
-    def trainer(self, model: SurrogateModule | None = None, checkpoint: Path | None = None, **changes: Any) -> Trainer:
+    def trainer(
+        self,
+        model: SurrogateModule | None = None,
+        checkpoint: Path | None = None,
+        more_callbacks: Sequence[Callback] = (),
+        **changes: Any,
+    ) -> Trainer:
         """A Trainer. Given a built model, it trains for the model's planned steps unless a limit was set."""
         options = {**self.trainer_options, "logger": self.loggers or False, **changes}
         if model is not None and options.get("max_steps", -1) == -1 and options.get("max_epochs") is None:
@@ -127,7 +133,7 @@ class Run:
         if options.get("strategy") == "fsdp":
             options["strategy"] = Sharded()
 
-        callbacks = _listed(options.get("callbacks"))
+        callbacks = [*_listed(options.get("callbacks")), *more_callbacks]
         if options.get("enable_progress_bar") is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(Progress())
         if checkpoint is not None and options.get("enable_checkpointing") is not False:
