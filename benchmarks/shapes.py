@@ -1,4 +1,4 @@
-"""The default fit on shapes that vary, beside a tuned kernel on the reference mesh."""
+"""The default fit on PINA's holed Poisson, beside a tuned kernel on the reference mesh."""
 
 import argparse
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import configured, errors_of, show, timed_fit
+from benchmarks.common import errors_of, show, timed_fit
 from benchmarks.peers.search import KERNEL_PEERS
 from benchmarks.peers.transforms import with_validation
 from lightning_dlrom import DLROM, ArrayDataModule
@@ -23,11 +23,11 @@ def kernel_error(snapshots: Snapshots, figure: str) -> float:
     return 100 * errors_of(predict, snapshots)[figure]
 
 
-def compare(name: str, model: DLROM, data: Any, options: dict[str, Any] | None = None) -> None:
+def compare(name: str, model: DLROM, data: Any) -> None:
     """Show both errors of the solution and of each derived output."""
     snapshots = data.load()
     torch.manual_seed(0)
-    seconds = timed_fit(model, data, options)
+    seconds = timed_fit(model, data)
     rom, rows = model.surrogate(), []
     for output, ours in {"solution": rom, **rom.derived}.items():
         pairs = replace(snapshots, outputs=snapshots.derived.get(output, snapshots.outputs))
@@ -40,10 +40,7 @@ def compare(name: str, model: DLROM, data: Any, options: dict[str, Any] | None =
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pina", type=Path, nargs="?", help="PINA's holed_poisson.pt, in place of the plate's recipe")
-    if file := parser.parse_args().pina:
-        keys = {"inputs": "mu", "outputs": "u", "points": "x,y", "cells": "triang"}
-        given = {option: f"{file}:{key}" for option, key in keys.items()}
-        compare("holed", DLROM(), ArrayDataModule(**given, test_fraction=0.7))
-    else:
-        compare("hole", *configured("hole --data.n_snapshots 400 --data.test_fraction 0.5 --data.workers 1"))
+    parser.add_argument("file", type=Path, help="PINA's holed_poisson.pt")
+    keys, file = {"inputs": "mu", "outputs": "u", "points": "x,y", "cells": "triang"}, parser.parse_args().file
+    given = {option: f"{file}:{key}" for option, key in keys.items()}
+    compare("holed", DLROM(), ArrayDataModule(**given, test_fraction=0.7))

@@ -121,7 +121,7 @@ def step_seconds(line: str, steps: int = 1000) -> tuple[float, float, float, flo
 
 def scaling() -> None:
     """Ten times the dofs and ten times the snapshots, at one batch size."""
-    base = "darcy --data.backend embedded --data.batch_size 256 --model.architecture.kernel false"
+    base = "darcy --data.backend embedded --data.teacher none --data.batch_size 256 --model.architecture.kernel false"
     cases = {"2601 dofs, 1000 snapshots": (50, 1000), "25921 dofs": (160, 1000), "10000 snapshots": (50, 10000)}
     rows = [
         [name, *step_seconds(f"{base} --problem.cells {c} --data.n_snapshots {n}")] for name, (c, n) in cases.items()

@@ -16,7 +16,7 @@ from lightning_dlrom.uq.chains import Chains
 from lightning_dlrom.uq.diagnostics import diagnose
 from lightning_dlrom.uq.laplace import Laplace, Mixture
 
-EMBEDDED = "darcy --data.backend embedded"
+EMBEDDED = "darcy --data.backend embedded --data.teacher none"
 TOLERANCE = 1e-3
 
 

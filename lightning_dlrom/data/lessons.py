@@ -212,7 +212,9 @@ class School:
         spent = {"tangents": stored.seconds}
         figures = {"n_tangents": sum(map(len, evidence.tangents.values())), "seconds": spent}
 
-        best, why = best_teacher(self._snapshots, kind, unaided, partial(self._try_all, evidence, kind, n_labels))
+        best, why = None, None
+        if evidence.tangents or self._coarse is not None:
+            best, why = best_teacher(self._snapshots, kind, unaided, partial(self._try_all, evidence, kind, n_labels))
         chosen = time.perf_counter()
         spent["teacher"] = chosen - began
         if best is None:
