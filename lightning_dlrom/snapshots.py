@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from lightning_dlrom.choices import Choices
 from lightning_dlrom.errors import InputError
+from lightning_dlrom.sketches import same_sketches, sketch
 from lightning_dlrom.spaces import Array, Indices, Space
 from lightning_dlrom.spectra import Spectrum, pod, pod_of_few
 
@@ -389,18 +390,3 @@ def _is_lognormal(values: Array) -> bool:
         return float(np.mean(centred * centred * centred))
 
     return len(values) >= 20 and values.min() > 0 and skewness(values) > max(0.4, 2 * abs(skewness(np.log(values))))
-
-
-def sketch(values: Array) -> list[float]:
-    """The norm of an array and four fixed random projections of it: enough to tell it from another."""
-    flat = np.ravel(values)
-    rng = np.random.default_rng(0)
-    return [float(np.linalg.norm(flat)), *(float(flat @ rng.standard_normal(flat.size)) for _ in range(4))]
-
-
-def same_sketches(first: list[float], second: list[float], tolerance: float = 1e-8) -> bool:
-    """Whether sketches, laid end to end, are of arrays that agree to a relative tolerance."""
-    if len(first) != len(second):
-        return False
-    a, b = np.reshape(first, (-1, 5)), np.reshape(second, (-1, 5))
-    return bool((np.abs(a - b) <= tolerance * np.maximum(a[:, :1], b[:, :1])).all())

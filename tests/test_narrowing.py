@@ -207,3 +207,13 @@ def test_parameters_near_zero_are_not_left_to_a_logarithm_that_a_warp_beats():
         model = trained(DLROM(architecture=Compressed(logarithm=logarithm)), ArrayDataModule(mu[:60], u[:60]), 1)
         errors.append(np.abs(model.surrogate()(mu[60:], check=False) - u[60:]).mean())
     assert errors[0] < 0.7 * errors[1]
+
+
+def test_a_network_that_was_not_trained_never_answers(monkeypatch):
+    """On a few validation solves it can be lucky, which a cap of zero stands for."""
+    monkeypatch.setattr("lightning_dlrom.models.narrowing.CAPPED", 0.0)
+    mu = np.random.default_rng(0).normal(size=(60, 2))
+    model = DLROM()
+    Trainer(**QUIET, accelerator="cpu").fit(model, ArrayDataModule(mu, mu @ modes(2)))
+    assert not model.plan.trains
+    assert model.choices["answered_by"].value == "kernel"

@@ -19,7 +19,7 @@ from lightning_dlrom.errors import InputError, StorageError
 from lightning_dlrom.problems.identity.code import digest
 from lightning_dlrom.problems.identity.watch import MISSING, OWN, Observation, changed_files, content_digest, places_of
 from lightning_dlrom.problems.pool import SolverPool
-from lightning_dlrom.snapshots import same_sketches
+from lightning_dlrom.sketches import same_sketches
 from lightning_dlrom.spaces import Space
 
 log = logging.getLogger(__name__)

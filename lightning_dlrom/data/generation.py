@@ -20,7 +20,7 @@ from lightning_dlrom.problems.failures import Failure, describe_failures
 from lightning_dlrom.problems.identity.watch import EDITED, OWN
 from lightning_dlrom.problems.pool import HOPELESS_FAILURES, SolverPool
 from lightning_dlrom.problems.worker import Batch
-from lightning_dlrom.snapshots import sketch
+from lightning_dlrom.sketches import sketch
 from lightning_dlrom.spaces import Array, Indices
 from lightning_dlrom.storage.locks import lock
 

@@ -9,7 +9,8 @@ from torch import nn
 from lightning_dlrom.assessment.trust import calibrated
 from lightning_dlrom.errors import InputError, TrainingError
 from lightning_dlrom.models.times import between_times
-from lightning_dlrom.snapshots import Snapshots, same_sketches
+from lightning_dlrom.sketches import same_sketches
+from lightning_dlrom.snapshots import Snapshots
 from lightning_dlrom.spaces import Space
 from lightning_dlrom.surrogate import Surrogate
 from lightning_dlrom.surrogate.bottleneck import Bottleneck

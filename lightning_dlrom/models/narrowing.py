@@ -173,7 +173,7 @@ def narrowed(
     scores, blend = {blend: errors.mean(axis=1) for blend, errors in by_sample.items()}, _best_blend(by_sample)
     least = scores[blend].min()
     joins = snapshots.count("val") >= WORTH_JOINING * snapshots.inputs.n_augmented
-    if least > CAPPED * alone:
+    if network is not None and least > CAPPED * alone:
         result = Narrowed(trained, refined() if joins else None)
         blend, why = _Blend(1.0, False), f"even {span.basis.rank} POD modes would limit the error"
     else:
