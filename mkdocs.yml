@@ -28,6 +28,7 @@ nav:
   - Using a surrogate:
       - Predictions and derivatives: surrogate.md
       - Error bounds and flags: bounds.md
+      - When the error is too large: too-large.md
       - UQ and inversion: uq.md
   - Reference:
       - Choosing n: choosing-n.md
