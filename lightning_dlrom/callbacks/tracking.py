@@ -52,7 +52,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Ident
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    def start(mode: Literal["online", "offline"]) -> Any:
+    def start(mode: Literal["online", "offline"], name: str) -> Any:
         settings = wandb.Settings(
             console="off",
             init_timeout=CONNECT_SECONDS if mode == "online" else 90,
@@ -68,7 +68,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Ident
             dir=folder.resolve(),  # W&B's service may have been started in another directory.
             mode=mode,
             project=project,
-            id=os.environ.get("WANDB_RUN_ID") or identity.id,  # A sweep agent names its runs.
+            id=name,
             resume="allow" if identity.is_resumed else None,
             name=folder.name,
             config=flattened(config),
@@ -76,18 +76,20 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Ident
             reinit="create_new",
         )
 
-    run = None
+    run, name = None, os.environ.get("WANDB_RUN_ID") or identity.id  # A sweep agent names its runs.
     if asked not in ("offline", "dryrun"):
         try:
             if not wandb.login(prompt=False, verify=False):
                 raise wandb.errors.UsageError("there is no API key; run `wandb login`")
-            run = start("online")
+            run = start("online", name)
         except wandb.errors.Error as error:
+            if isinstance(error, wandb.errors.CommError):  # W&B's service holds on to the id of a run that timed out.
+                name = f"{name}-offline"
             reason = str(error).partition("\n")[0]
             log.warning(
                 "W&B is offline (%s). Upload later with: wandb sync %s", reason, folder / "wandb" / "offline-run-*"
             )
-    run = run or start("offline")
+    run = run or start("offline", name)
     run.define_metric("*", step_metric="trainer/global_step", step_sync=True)
     failed = True
     try:
