@@ -103,6 +103,7 @@ def test_what_is_not_learnt_is_told_from_what_does_not_generalise():
     # The basis holds its few snapshots exactly, so a larger n could not help.
     assert diagnose(replace(seen, is_n_given=True, on_training=0.0, autoencoder=(0.09, 0.0))).cause == "solves"
     assert diagnose(replace(seen, on_labels=0.01)).cause == "teacher"
+    assert diagnose(replace(seen, on_labels=0.01, of_teacher=0.003, has_network=False)).cause == "labels"
     assert diagnose(replace(seen, centered=2e-6)).cause == "precision"
 
 

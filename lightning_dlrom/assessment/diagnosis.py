@@ -12,6 +12,8 @@ GENERALISES = 0.7
 BY_HEART = 0.5
 # The teacher is the limit if the error on true solves is this many times that on held-out labels.
 TEACHERS_FAULT = 2.0
+# A teacher's error is measured on few solves, but one below this share of the surrogate's is not its cause.
+TEACHERS_SHARE = 0.2
 # Errors within this factor of each other may have one cause.
 ALIKE = 1.5
 # No network has been seen to get far below this `centered` error, so longer training would not help there.
@@ -58,6 +60,7 @@ class Symptoms:
         had_time_for_labels: Whether the teacher made as many labels as were allowed.
         solves: Over all splits.
         curve: How a cheap fit's error falls with the solves.
+        of_teacher: The teacher's own `centered` error on true solves, where that is known.
     """
 
     error: float
@@ -73,6 +76,7 @@ class Symptoms:
     had_time_for_labels: bool
     solves: int
     curve: ErrorBySolves
+    of_teacher: float = math.inf
 
     @property
     def generalises(self) -> bool:
@@ -150,7 +154,9 @@ def _latent_dim(seen: Symptoms) -> Limit | None:
 
 
 def _teacher(seen: Symptoms) -> Limit | None:
-    if seen.on_labels is None or seen.error < TEACHERS_FAULT * seen.on_labels:
+    # One hard test case can also part those two errors, so the teacher's own must be of the size to explain it.
+    could_explain = seen.of_teacher > TEACHERS_SHARE * seen.centered
+    if seen.on_labels is None or seen.error < TEACHERS_FAULT * seen.on_labels or not could_explain:
         return None
     evidence = (
         f"The surrogate follows its teacher to {_percent(seen.on_labels)}, but the solver only to "

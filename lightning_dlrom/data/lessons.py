@@ -55,7 +55,7 @@ class Lesson:
 
     Attributes:
         choice: Which was taken, if any, and why.
-        figures: The number of tangents, and the seconds of each stage.
+        figures: The number of tangents, the seconds of each stage, and the teacher's held-out `error`.
         numbers: Those of the draws that have a label.
         deviations: Each label less the mean of the training solves, in single precision.
         coarse: The record of the problem's cheaper version, if it has one.
@@ -210,7 +210,7 @@ class School:
         began, stored = time.perf_counter(), self._stored_tangents(with_tangents)
         evidence = self._evidence(stored) if with_tangents else Evidence.of_values(self._snapshots)
         spent = {"tangents": stored.seconds}
-        figures = {"n_tangents": sum(map(len, evidence.tangents.values())), "seconds": spent}
+        figures: dict[str, Any] = {"n_tangents": sum(map(len, evidence.tangents.values())), "seconds": spent}
 
         best, why = None, None
         if evidence.tangents or self._coarse is not None:
@@ -223,7 +223,7 @@ class School:
 
         teacher, outputs = best.teacher, self._snapshots.outputs
         numbers, deviations = labelled(lambda n: teacher.label(self._draws(n, evidence)).solutions, best.count, outputs)
-        spent["labels"] = time.perf_counter() - chosen
+        spent["labels"], figures["error"] = time.perf_counter() - chosen, best.error
         why = f"{len(numbers)} labels; {why}"
         if best.seconds > self._store.usual_seconds:
             why += "; a true solve costs less than a label, so more --data.n_snapshots would be quicker"

@@ -134,7 +134,7 @@ class LowFidelity:
         numbers, deviations = labelled(label, len(rows), true.outputs)
         spent["labels"] = time.perf_counter() - chosen
         choice = Choice(teacher.name, f"{len(numbers)} labels; {why}", lessons.OPTION)
-        lesson = Lesson(choice, {"seconds": spent}, numbers, deviations)
+        lesson = Lesson(choice, {"seconds": spent, "error": best.error}, numbers, deviations)
         taught = lesson.joined_to(true, mu.__getitem__, self._cases(rows[numbers]))
         if points is not None:
             shapes = replace(true.derived[POINTS], rows=Joined(true.derived[POINTS], points[numbers], 0.0))

@@ -27,12 +27,14 @@ class Course:
         is_cut_short: Whether the Trainer's limits kept the networks from their trials or from most of their steps.
         on_labels: The `normalized` error on held-out labels, if there was a teacher.
         rounds: The forecast of each round, if the solves came in rounds.
+        of_teacher: The teacher's own `centered` error on true solves, where that is known.
     """
 
     points: list[list[float]] = field(default_factory=list)
     is_cut_short: bool = False
     on_labels: float | None = None
     rounds: ErrorBySolves | None = None
+    of_teacher: float = float("inf")
 
 
 @dataclass(eq=False)
@@ -104,6 +106,7 @@ class Findings:
             had_time_for_labels=summary.n_labels >= 0.9 * self.most_labels,  # A teacher declines a few.
             solves=self.solves,
             curve=self.curve,
+            of_teacher=self.course.of_teacher,
         )
         return diagnose(symptoms)
 

@@ -19,7 +19,8 @@ def course_of(
 ) -> Course:
     """That of a finished model, given the points of its training curve."""
     forecasts = None if rounds is None else rounds.curve()
-    return Course(points, _is_cut_short(model), _error_on_labels(model, data.load()), forecasts)
+    on_labels = _error_on_labels(model, data.load())
+    return Course(points, _is_cut_short(model), on_labels, forecasts, data.teaching.get("error", np.inf))
 
 
 def _error_on_labels(model: SurrogateModule, snapshots: Snapshots) -> float | None:
