@@ -83,7 +83,7 @@ def errors(name: str, solves: int | None, rivals: list[str]) -> None:
     }
     for rival in rivals:
         if rival == "values":
-            rows.append(_ours(case, case.fitted(solves, "none")))
+            rows.append(_ours(case, case.fitted(solves, teacher="none")))
             continue
         start = time.process_time() - solve_seconds * (rival != "coarse")
         predict = peers[rival]()
@@ -125,10 +125,10 @@ def time_to_accuracy(cells: int, solves: int, target: float = 0.2) -> None:
     show("few solves time", ["", "relative error %", "seconds"], rows)
 
 
-def mean_field(cells: int, solves: int, tolerance: float = 1e-3) -> None:
+def mean_field(cells: int, solves: int, labels: int, tolerance: float = 1e-3) -> None:
     """Darcy's mean by Sobol points through the surrogate, and how many solves they would take without it."""
     case = Case(f"darcy --problem.cells {cells}", tests=20)
-    fit = case.fitted(solves)
+    fit = case.fitted(solves, n_labels=labels)
     start, space, rng = time.process_time(), fit.rom.output_space, np.random.default_rng(0)
     reduced = ReducedMap.of(fit.rom, case.problem.joint_law().sampler(fit.rom.input_space))
 
@@ -153,6 +153,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=[*CASES, "jacobian", "time", "mean"])
     parser.add_argument("--solves", type=int)
+    parser.add_argument("--labels", type=int, default=4096, help="the most, for `mean`")
     parser.add_argument("--cells", type=int, help="of the beam for `time`, and of Darcy for `mean`")
     parser.add_argument(
         "--rivals", nargs="*", default=["values", "kernel"], help="of values, kernel, fno, pymor, coarse"
@@ -166,6 +167,6 @@ if __name__ == "__main__":
         elif options.part == "time":
             time_to_accuracy(options.cells or 5, options.solves or 8)
         elif options.part == "mean":
-            mean_field(options.cells or 256, options.solves or 12)
+            mean_field(options.cells or 256, options.solves or 12, options.labels)
         else:
             errors(options.part, options.solves, options.rivals)

@@ -73,12 +73,12 @@ class Case:
         options: dict[str, Any] = {"seed": 1, "teacher": "none", "symmetries": False, "workers": ThisProcess()}
         return ProblemDataModule(self.problem, self.tests, **options).load().with_splits(test=np.arange(self.tests))
 
-    def fitted(self, solves: int, teacher: Any = "auto") -> Fitted:
+    def fitted(self, solves: int, **options: Any) -> Fitted:
         """The kernels of the test set's solves are compiled by then, and do not count."""
         _ = self.test_set
         with tempfile.TemporaryDirectory() as cache:
             start, model = time.process_time(), DLROM()
-            data = ProblemDataModule(self.problem, solves, cache, workers=ThisProcess(), teacher=teacher)
+            data = ProblemDataModule(self.problem, solves, cache, workers=ThisProcess(), **options)
             with data.working():
                 data.load()
                 solved = time.process_time() - start
