@@ -11,9 +11,9 @@ from lightning_dlrom.teachers.base import Draws, Evidence, Labels, Teacher
 from lightning_dlrom.teachers.modes import copies
 from lightning_dlrom.teachers.regression import Regression
 
-# A label is dropped if it leaves this many times the median's share of its residual, and more than round-off. Sound
-# labels of one law were seen to differ tenfold.
-SUSPECT, ROUND_OFF = 30.0, 1e-8
+# A label is dropped if it leaves this many times the median's share of its residual, unless that is still small.
+# Sound labels differ tenfold, and with few parameters far more: least near the true solves, most at the law's ends.
+SUSPECT, SMALL = 30.0, 0.05
 
 
 class Galerkin(Teacher):
@@ -42,5 +42,5 @@ class Galerkin(Teacher):
         guesses = self._guide.coefficients(draws)[:, : self._rank] if is_steady else draws.inputs[:, :0]
         blocks = self._pool.apply(partial(project, self._projection), draws.inputs, guesses)
         solutions, residuals, seconds = map(np.concatenate, zip(*blocks, strict=True))
-        solutions[residuals > max(SUSPECT * np.median(residuals), ROUND_OFF)] = np.nan
+        solutions[residuals > max(SUSPECT * np.median(residuals), SMALL)] = np.nan
         return Labels(solutions, float(np.median(seconds)))
