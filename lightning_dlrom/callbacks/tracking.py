@@ -52,7 +52,7 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Ident
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    def start(mode: Literal["online", "offline"], name: str) -> Any:
+    def start(mode: Literal["online", "offline"], name: str | None) -> Any:
         settings = wandb.Settings(
             console="off",
             init_timeout=CONNECT_SECONDS if mode == "online" else 90,
@@ -83,7 +83,8 @@ def tracked(folder: Path, mode: Mode, config: Mapping[str, Any], identity: Ident
                 raise wandb.errors.UsageError("there is no API key; run `wandb login`")
             run = start("online", name)
         except wandb.errors.Error as error:
-            if isinstance(error, wandb.errors.CommError):  # W&B's service holds on to the id of a run that timed out.
+            # W&B's service holds on to the id of a run that timed out.
+            if name and isinstance(error, wandb.errors.CommError):
                 name = f"{name}-offline"
             reason = str(error).partition("\n")[0]
             log.warning(
