@@ -76,7 +76,11 @@ def test_a_stopped_run_resumes_to_the_uninterrupted_result(capsys):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_no_worker_outlives_a_stopped_generation(number):
     Path("counting.py").write_text(COUNTING)
-    process = start("counting.py generate --data.workers 2 --data.cache_dir cache", env={"PAUSE": "0.2"})
+    process = start(
+        "counting.py generate --data.workers 2 --data.cache_dir cache",
+        env={"PAUSE": "0.2"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job passes it on as ignored.
+    )
     wait_for("cache/*/samples-*.h5", process)
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
