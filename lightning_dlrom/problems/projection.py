@@ -71,7 +71,7 @@ class _Reduced:
     """The projected equations.
 
     Attributes:
-        share_left: The greatest |R(w)| / |R(g)| in the last solve. It is large where the projection has gone wrong.
+        share_left: |R(w)| / |R(g)| in the last step solved. It is large where the projection has gone wrong.
     """
 
     def __init__(self, system: System, projection: Projection) -> None:
@@ -99,7 +99,7 @@ class _Reduced:
 
     def solution(self, mu: Array, guess: Array) -> Array:
         """The flat sample for an input."""
-        system, self.share_left = self._system, 0.0
+        system = self._system
         state = system.take_up(mu)
         if system.steps is None:
             self._a = self._from_guess @ guess

@@ -11,10 +11,7 @@ from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.snapshots import Snapshots, Split
 from lightning_dlrom.spaces import Array, Indices
 from lightning_dlrom.spectra import Spectrum
-from lightning_dlrom.teachers.modes import modes_of_samples, modes_of_states
-
-# The floor of a relative error, as a share of the mean norm.
-FLOOR = 0.05
+from lightning_dlrom.teachers.modes import FLOOR, modes_of_samples, modes_of_states
 
 
 class Draws(NamedTuple):

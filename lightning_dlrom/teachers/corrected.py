@@ -14,8 +14,9 @@ from lightning_dlrom.assessment.scores import sizes
 from lightning_dlrom.errors import InputError
 from lightning_dlrom.snapshots import Side
 from lightning_dlrom.spaces import Array, Space
-from lightning_dlrom.teachers.base import FLOOR, Draws, Labels, Teacher
+from lightning_dlrom.teachers.base import Draws, Labels, Teacher
 from lightning_dlrom.teachers.carrying import Carrier, carrier
+from lightning_dlrom.teachers.modes import FLOOR
 from lightning_dlrom.teachers.ridge import Ridge, as_side, at_most
 
 # The fewest and the most true solves that a correction learns from.

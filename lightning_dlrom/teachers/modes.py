@@ -10,8 +10,8 @@ from lightning_dlrom.spectra import Spectrum, pod_of_few
 
 # The most modes, and the most vectors that they are found from.
 MOST_MODES, MOST_VECTORS = 512, 1536
-# Each sample is scaled by its own norm, but by no less than this share of the mean.
-LEAST_LEVEL = 0.05
+# Errors and samples are taken relative to a solution's norm, but to no less than this share of the mean norm.
+FLOOR = 0.05
 
 
 def modes_of_samples(outputs: Side, tangents: dict[int, Array]) -> Spectrum:
@@ -40,7 +40,7 @@ def _pod(outputs: Side, tangents: dict[int, Array], size: int) -> Spectrum:
     """That of the weighted samples and tangents, cut into pieces of a size."""
     train, weights = outputs.splits["train"], outputs.frame.weights
     norms = sizes(outputs, outputs.take(train))
-    levels = np.maximum(norms, LEAST_LEVEL * norms.mean() or 1.0)
+    levels = np.maximum(norms, FLOOR * norms.mean() or 1.0)
     count = (len(train) + sum(map(len, tangents.values()))) * outputs.space.size // size
     blocks = []
     for row, level in zip(train.tolist(), levels, strict=True):

@@ -14,7 +14,8 @@ import scipy.linalg as la
 from scipy.stats import norm
 
 from lightning_dlrom.spaces import Array
-from lightning_dlrom.teachers.base import FLOOR, Draws, Evidence, Labels, Teacher
+from lightning_dlrom.teachers.base import Draws, Evidence, Labels, Teacher
+from lightning_dlrom.teachers.modes import FLOOR
 
 # The most equations in the final fit, and in those that tune it. The former take a few seconds.
 MOST_EQUATIONS, TUNING_EQUATIONS = 6000, 1200

@@ -15,7 +15,7 @@ import numpy as np
 from lightning_dlrom.assessment.scores import score, sizes
 from lightning_dlrom.snapshots import Frame, Side
 from lightning_dlrom.spaces import Array, Indices, Space
-from lightning_dlrom.teachers.base import FLOOR
+from lightning_dlrom.teachers.modes import FLOOR
 
 # What is tried. Lengths are in units of a view's spread, and an infinite one ignores that view.
 SLOPES, LENGTHS, NOISES = (0.0, 1.0), (1.0, 3.0, 10.0, 30.0, np.inf), (1e-9, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
